@@ -1,0 +1,16 @@
+/* Index arithmetic, for host and device code alike. */
+#pragma once
+
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define GL_INLINE static inline __host__ __device__
+#else
+#define GL_INLINE static inline
+#endif
+
+GL_INLINE int64_t gl_min(int64_t a, int64_t b) { return a < b ? a : b; }
+GL_INLINE int64_t gl_max(int64_t a, int64_t b) { return a > b ? a : b; }
+GL_INLINE int64_t gl_abs(int64_t a) { return a < 0 ? -a : a; }
+GL_INLINE int64_t gl_ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+GL_INLINE int64_t gl_round_up(int64_t a, int64_t b) { return gl_ceil_div(a, b) * b; }

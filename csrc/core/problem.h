@@ -1,0 +1,111 @@
+/* Checked, normalised problems: all that planners, back ends and kernels see of a call.
+ *
+ * In a GEMM or SYMV problem every operand is aligned to its element size, in native byte order and
+ * of a float type; all are on one device; and no length is 0, except a GEMM's k. `out` overlaps
+ * neither itself nor any input, except that `c` may be the very same view. */
+#pragma once
+
+#include <stddef.h>
+
+#include "core/tensor.h"
+
+typedef enum { GL_IDENTITY, GL_RELU, GL_GELU } gl_activation;
+typedef enum { GL_FULL, GL_IEEE, GL_TF32, GL_HALF } gl_precision;
+
+/* A batch of matrices. Element (i, j) of matrix `index` is data[index * bs + i * rs + j * cs].
+ * Strides count elements, and may be negative or, in an input, 0. The stride of an axis of length 1
+ * means nothing: ask gl_is_row_major, rather than comparing strides with 1. */
+typedef struct {
+    void *data;
+    int64_t rs, cs, bs;
+    gl_dtype dtype;
+} gl_matrix;
+
+/* out = activation(alpha * sum + beta * c + bias), in the sum type, rounded once to out's type.
+ * `c` and `bias` are absent when their data is null; beta is 0 exactly when `c` is absent.
+ * alpha and beta are already rounded to the sum type. The three types are independent. */
+typedef struct {
+    gl_matrix c, bias, out;
+    double alpha, beta;
+    gl_activation activation;
+} gl_epilogue;
+
+/* `batch` products of an m x k and a k x n matrix, whose types may differ. When k is 0, alpha is 0
+ * and `a` and `b` must not be read; a call with alpha = 0 arrives as k = 0. */
+typedef struct {
+    int64_t m, n, k, batch;
+    gl_matrix a, b;
+    gl_epilogue epilogue;
+    gl_precision precision;
+} gl_gemm_problem;
+
+/* A symmetric n x n matrix times an n x r one. Only a(i, j) with i <= j holds data (a lower
+ * triangle arrives with its strides swapped); the rest may be NaN. The epilogue's `c` is BLAS's y,
+ * and it has no bias or activation. alpha is not 0. Batch strides are 0. */
+typedef struct {
+    int64_t n, r;
+    gl_matrix a, x;
+    gl_epilogue epilogue;
+} gl_symv_problem;
+
+/* dst = src, rounded to nearest even; between equal types, a copy of the bits. The types are two
+ * float types, equal, or int32 and int64. Both sides have one shape, with at least one axis and one
+ * element, and do not overlap. Axes are sorted so that dst's strides are positive and descend, and
+ * are merged where both sides allow; src's strides are arbitrary. Unlike in the other problems,
+ * either side may be unaligned or, on the CPU, byte-swapped. */
+typedef struct {
+    gl_tensor src, dst;
+} gl_convert_problem;
+
+GL_INLINE gl_dtype gl_gemm_sum_dtype(const gl_gemm_problem *p) {
+    return gl_sum_dtype(p->a.dtype, p->b.dtype);
+}
+
+/* Whether each row of a matrix with `cols` columns is contiguous. */
+GL_INLINE bool gl_is_row_major(gl_matrix x, int64_t cols) { return cols == 1 || x.cs == 1; }
+
+GL_INLINE gl_matrix gl_matrix_transposed(gl_matrix x) {
+    gl_matrix t = {x.data, x.cs, x.rs, x.bs, x.dtype};
+    return t;
+}
+
+/* The view that starts at element (i, j) of matrix `index`. An absent matrix stays absent. */
+GL_INLINE gl_matrix gl_matrix_at(gl_matrix x, int64_t index, int64_t i, int64_t j) {
+    if (x.data)
+        x.data = (char *)x.data + (index * x.bs + i * x.rs + j * x.cs) * gl_dtype_size(x.dtype);
+    return x;
+}
+
+GL_INLINE gl_epilogue gl_epilogue_at(gl_epilogue e, int64_t index, int64_t i, int64_t j) {
+    e.c = gl_matrix_at(e.c, index, i, j);
+    e.bias = gl_matrix_at(e.bias, index, i, j);
+    e.out = gl_matrix_at(e.out, index, i, j);
+    return e;
+}
+
+/* The same work stated as out' = b' a'. */
+GL_INLINE gl_gemm_problem gl_gemm_transposed(const gl_gemm_problem *p) {
+    gl_gemm_problem t = *p;
+    t.m = p->n;
+    t.n = p->m;
+    t.a = gl_matrix_transposed(p->b);
+    t.b = gl_matrix_transposed(p->a);
+    t.epilogue.c = gl_matrix_transposed(p->epilogue.c);
+    t.epilogue.bias = gl_matrix_transposed(p->epilogue.bias);
+    t.epilogue.out = gl_matrix_transposed(p->epilogue.out);
+    return t;
+}
+
+/* The part of `p` that starts at output (i, j) of matrix `index`, and has at most `batch` matrices
+ * of m x n. */
+GL_INLINE gl_gemm_problem gl_gemm_block(const gl_gemm_problem *p, int64_t index, int64_t i,
+                                        int64_t j, int64_t batch, int64_t m, int64_t n) {
+    gl_gemm_problem part = *p;
+    part.batch = gl_min(batch, p->batch - index);
+    part.m = gl_min(m, p->m - i);
+    part.n = gl_min(n, p->n - j);
+    part.a = gl_matrix_at(p->a, index, i, 0);
+    part.b = gl_matrix_at(p->b, index, 0, j);
+    part.epilogue = gl_epilogue_at(p->epilogue, index, i, j);
+    return part;
+}

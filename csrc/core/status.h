@@ -1,0 +1,26 @@
+/* Errors are values: a status class, and a message kept for the calling thread. */
+#pragma once
+
+typedef enum {
+    GL_OK = 0,
+    GL_BAD_VALUE,
+    GL_BAD_TYPE,
+    GL_NO_MEMORY,
+    GL_DEVICE_FAILURE,
+    GL_INTERRUPTED,
+} gl_status;
+
+/* Sets this thread's message. */
+void gl_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The message of this thread's latest failure. */
+const char *gl_error_message(void);
+
+/* Sets the message and yields the status. A macro, so that static analysis sees the value. */
+#define GL_FAIL(status, ...) (gl_set_error(__VA_ARGS__), (status))
+
+#define GL_TRY(call)                                                                               \
+    do {                                                                                           \
+        gl_status tried_ = (call);                                                                 \
+        if (tried_ != GL_OK) return tried_;                                                        \
+    } while (0)

@@ -1,0 +1,61 @@
+/* The tensor descriptor: a view of memory that someone else owns. */
+#pragma once
+
+#include "core/dtype.h"
+#include "core/status.h"
+
+enum { GL_MAX_DIMS = 16 };
+
+/* A device is GL_CPU or a CUDA ordinal. GL_ANY_DEVICE stands for "not chosen". */
+enum { GL_ANY_DEVICE = -2, GL_CPU = -1 };
+
+typedef struct {
+    char *data; /* element [0, ..., 0]; need not be aligned; may be null when there is none */
+    gl_dtype dtype;
+    int device;
+    int ndim;
+    bool readonly;
+    bool swapped; /* the other byte order; host memory only */
+    int64_t shape[GL_MAX_DIMS];
+    int64_t strides[GL_MAX_DIMS]; /* in bytes, of any sign and size */
+} gl_tensor;
+
+/* Short text returned by value, for use within one printf call. */
+typedef struct {
+    char text[GL_MAX_DIMS * 22 + 8];
+} gl_text;
+
+gl_text gl_shape_text(int ndim, const int64_t *shape);
+gl_text gl_device_text(int device);
+
+/* Refuses a rank that a descriptor cannot hold. */
+gl_status gl_check_ndim(int64_t ndim);
+
+/* Refuses negative lengths, and sizes or spans that overflow 64 bits. Every descriptor that comes
+ * from outside passes through here, so the rest of the library need not check its arithmetic. */
+gl_status gl_tensor_check(const gl_tensor *t);
+
+/* Describes a C-contiguous tensor that has no memory yet. `shape` may be `t->shape`. */
+gl_status gl_tensor_init(gl_tensor *t, gl_dtype dtype, int device, int ndim, const int64_t *shape);
+
+int64_t gl_tensor_size(const gl_tensor *t);
+int64_t gl_tensor_nbytes(const gl_tensor *t);
+bool gl_tensor_is_contiguous(const gl_tensor *t);
+
+/* Whether the elements can be loaded as their C type: aligned, and in native byte order. */
+bool gl_tensor_is_plain(const gl_tensor *t);
+
+/* Views, made in place. */
+void gl_tensor_swap_axes(gl_tensor *t, int i, int j);
+void gl_tensor_insert_axis(gl_tensor *t, int axis); /* of length 1 */
+void gl_tensor_remove_axis(gl_tensor *t, int axis); /* keeps index 0 */
+void gl_tensor_narrow(gl_tensor *t, int axis, int64_t start, int64_t length);
+
+/* Stretches `t` to a shape by NumPy's rule. Returns false, changing nothing, if it cannot. */
+bool gl_tensor_broadcast(gl_tensor *t, int ndim, const int64_t *shape);
+
+/* Cuts every axis of stride 0 to length 1, which undoes a broadcast. */
+void gl_tensor_unbroadcast(gl_tensor *t);
+
+/* Gives `t` a shape of the same size. Returns false, changing nothing, if that needs a copy. */
+bool gl_tensor_reshape(gl_tensor *t, int ndim, const int64_t *shape);

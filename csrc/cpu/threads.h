@@ -1,0 +1,15 @@
+/* The thread pool. */
+#pragma once
+
+#include <stdint.h>
+
+#include "core/status.h"
+
+int gl_get_num_threads(void);
+void gl_set_num_threads(int count); /* at least 1 */
+
+/* Runs task(context, index, worker) for each index below `count`, on at most `threads` threads, the
+ * caller's included. `worker` is below `threads`, and no two running tasks share one. Between its
+ * own tasks the caller polls for an interrupt; after one, the remaining tasks are dropped. */
+gl_status gl_parallel_for(int64_t count, int threads,
+                          void (*task)(void *context, int64_t index, int worker), void *context);

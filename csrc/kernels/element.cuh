@@ -1,0 +1,73 @@
+// Loading, storing and rounding single elements, and choosing a C++ type from a gl_dtype.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "core/problem.h"
+
+namespace gl {
+
+// The type in which products of T are summed.
+template <class T> using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// Rounds once, to nearest even. A 16-bit source goes through float, which holds it exactly.
+template <class To, class From> __device__ __forceinline__ To round_to(From x) {
+    if constexpr (std::is_same_v<To, From>)
+        return x;
+    else if constexpr (sizeof(From) == 2)
+        return To(float(x));
+    else
+        return To(x);
+}
+
+// Element `offset` of an array whose type is known only at run time.
+template <class S>
+__device__ __forceinline__ S load_as(const void *data, gl_dtype dtype, int64_t offset) {
+    switch (dtype) {
+    case GL_F16: return round_to<S>(static_cast<const __half *>(data)[offset]);
+    case GL_BF16: return round_to<S>(static_cast<const __nv_bfloat16 *>(data)[offset]);
+    case GL_F32: return round_to<S>(static_cast<const float *>(data)[offset]);
+    default: return round_to<S>(static_cast<const double *>(data)[offset]);
+    }
+}
+
+template <class S>
+__device__ __forceinline__ void store_as(void *data, gl_dtype dtype, int64_t offset, S x) {
+    switch (dtype) {
+    case GL_F16: static_cast<__half *>(data)[offset] = round_to<__half>(x); break;
+    case GL_BF16: static_cast<__nv_bfloat16 *>(data)[offset] = round_to<__nv_bfloat16>(x); break;
+    case GL_F32: static_cast<float *>(data)[offset] = round_to<float>(x); break;
+    default: static_cast<double *>(data)[offset] = round_to<double>(x);
+    }
+}
+
+__device__ __forceinline__ int64_t offset_of(const gl_matrix &x, int64_t index, int64_t i,
+                                             int64_t j) {
+    return index * x.bs + i * x.rs + j * x.cs;
+}
+
+template <class S>
+__device__ __forceinline__ S load_at(const gl_matrix &x, int64_t index, int64_t i, int64_t j) {
+    return load_as<S>(x.data, x.dtype, offset_of(x, index, i, j));
+}
+
+// Neighbouring elements moved by one instruction: 16 bytes unless N says otherwise.
+template <class T, int N = 16 / sizeof(T)> struct alignas(sizeof(T) * N) Packet {
+    static constexpr int size = N;
+    T v[N];
+};
+
+// Calls f with a value of the C++ type that a float dtype stands for.
+template <class F> auto with_float_type(gl_dtype dtype, F &&f) {
+    switch (dtype) {
+    case GL_F16: return f(__half{});
+    case GL_BF16: return f(__nv_bfloat16{});
+    case GL_F32: return f(float{});
+    default: return f(double{});
+    }
+}
+
+} // namespace gl

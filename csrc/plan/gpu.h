@@ -1,0 +1,15 @@
+/* What planners know of a GPU. Plain data, so that tests can invent one. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    int capability; /* 90 for compute capability 9.0 */
+    int multiprocessors;
+    int64_t l2_bytes;
+    int64_t shared_bytes; /* the most that one block can ask for */
+    int64_t memory_limit; /* the workspace that this call may use; may be 0 */
+    bool has_cublas;
+    bool has_wgmma; /* a Hopper GPU, and a build with the sm_90a kernels */
+} gl_gpu;
