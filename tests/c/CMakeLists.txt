@@ -1,0 +1,32 @@
+# The C unit tests: a project of its own, which needs neither Python nor CUDA.
+#   cmake -S tests/c -B build/c && cmake --build build/c && ctest --test-dir build/c
+# Add `--toolchain aarch64.cmake` to the first command to build for Arm and run under qemu-user.
+cmake_minimum_required(VERSION 3.26)
+project(gemmlet_c_tests LANGUAGES C)
+enable_testing()
+
+set(CMAKE_C_STANDARD 11)
+cmake_path(SET csrc NORMALIZE "${PROJECT_SOURCE_DIR}/../../csrc")
+include_directories(${csrc})
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-O2 -g -Wall -Wextra -Werror)
+
+# AddressSanitizer's shadow memory does not fit in qemu-user's address space.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS ${csrc}/core/*.c ${csrc}/plan/*.c ${csrc}/cpu/*.c)
+add_library(gemmlet STATIC ${sources})
+target_link_libraries(gemmlet PUBLIC Threads::Threads m)
+
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+foreach(program IN LISTS programs)
+  cmake_path(GET program STEM name)
+  add_executable(${name} ${program})
+  target_link_libraries(${name} PRIVATE gemmlet)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endforeach()
