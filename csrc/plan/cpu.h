@@ -1,0 +1,80 @@
+/* Plans for the CPU. Whatever decides the order of a sum (the route, the orientation, the blocks
+ * and slices of k) never depends on the thread count, so neither do the bits of a result. */
+#pragma once
+
+#include "core/problem.h"
+
+/* Every instruction set multiplies in register tiles of this many rows. */
+enum { GL_CPU_TILE_ROWS = 6 };
+
+/* The tiny route takes sides up to this. */
+enum { GL_CPU_TINY_SIDE = 32 };
+
+/* symv passes over the matrix once for this many vectors, in strips of at most this size. */
+enum { GL_CPU_SYMV_VECTORS = 16, GL_CPU_STRIP_ROWS = 8, GL_CPU_STRIP_COLS = 1024 };
+
+typedef struct {
+    int threads;
+    double gflops;    /* estimated float32 GEMM rate of one thread */
+    int vector_bytes; /* of a register */
+    int tile_bytes;   /* of one row of a register tile */
+    int64_t l2_bytes; /* of one core */
+} gl_cpu;
+
+typedef enum {
+    GL_CPU_REFERENCE, /* one output at a time */
+    GL_CPU_TINY,      /* whole matrices, many to a task, with no heap memory */
+    GL_CPU_PACKED,    /* blocks of b are packed to stay in L2 while the rows of a pass */
+    GL_CPU_SKINNY,    /* b is streamed once, a few rows at a time */
+    GL_CPU_DOT,       /* vectors run along k: rows of a times a few columns of b */
+} gl_cpu_route;
+
+typedef struct {
+    const char *kernel, *reason;
+    int64_t workspace_bytes;
+    gl_cpu_route route;
+    int threads;
+    bool folded;     /* a batch that shares b runs as one tall product */
+    bool transposed; /* the work runs as out' = b' a'; what follows describes that form */
+
+    /* A task computes task_m x task_n outputs of task_batch matrices, over one slice of k. */
+    int64_t task_batch, task_m, task_n;
+    int64_t slices, slice_k;
+
+    /* The blocked routes take step_m rows and step_k terms at a time. */
+    int64_t step_m, step_k;
+    bool pack_a, pack_b;
+    int64_t a_bytes, b_bytes, sums_bytes; /* scratch of each thread */
+} gl_cpu_gemm_plan;
+
+typedef struct {
+    const char *kernel, *reason;
+    int64_t workspace_bytes;
+    bool reference;
+    int threads;
+    int64_t slices;       /* bands of equal area, each with its own partial result */
+    int64_t vector_bytes; /* of one vector in the sum type, padded */
+    int64_t strip_bytes;  /* scratch of each thread; 0 when the matrix is read in place */
+} gl_cpu_symv_plan;
+
+/* `kernel` is null for the best route, or "reference", "tiny", "packed", "skinny" or "dot".
+ * GL_BAD_VALUE if the name is unknown or that route cannot take the problem. */
+gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const char *kernel,
+                           gl_cpu_gemm_plan *plan);
+
+/* Likewise, with "reference" or "strips". */
+gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
+                           gl_cpu_symv_plan *plan);
+
+/* `p` in the form that the plan describes: folded, then transposed. */
+gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan);
+
+/* Whether sums of this type need only be scaled and stored, along contiguous rows of `cols`. */
+static inline bool gl_epilogue_only_scales(const gl_epilogue *e, gl_dtype sum, int64_t cols) {
+    return e->out.dtype == sum && gl_is_row_major(e->out, cols) && !e->c.data && !e->bias.data &&
+           e->activation == GL_IDENTITY;
+}
+
+/* The distance in bytes between rows of scratch that hold `bytes` each: an odd number of cache
+ * lines, so that a column spreads over every cache set. */
+static inline int64_t gl_cpu_pitch(int64_t bytes) { return (gl_ceil_div(bytes, 64) | 1) * 64; }
