@@ -1,0 +1,59 @@
+"""Options, markers and fixtures for the whole suite."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import gemmlet as gl
+
+# JAX would otherwise take most of the GPU's memory for itself.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail, rather than skip, tests that need a GPU"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+    config.addinivalue_line("markers", "large: too big to run under a sanitizer")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and "cuda:0" not in gl.devices():
+        if item.config.getoption("--require-gpu"):
+            pytest.fail("no usable GPU; gemmlet.show_config() says why", pytrace=False)
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def run_python():
+    """Runs code in a fresh interpreter, which must exit cleanly, and returns what it printed.
+
+    The code finds `np` and `gl` imported, and can import the suite's own modules. Keywords are
+    added to its environment.
+    """
+
+    def run(code, timeout=120, **environment):
+        path = [os.path.dirname(__file__), *filter(None, [os.environ.get("PYTHONPATH")])]
+        child = subprocess.run(
+            [sys.executable, "-c", "import numpy as np, gemmlet as gl\n" + textwrap.dedent(code)],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **environment},
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert (child.returncode, child.stderr) == (0, ""), child.stdout + child.stderr
+        return child.stdout
+
+    return run
