@@ -1,0 +1,77 @@
+/* Plans for products that are bound by memory because some of their sides are short:
+ *
+ *   "tiny"  batches with m, n and k up to 32
+ *   "tall"  a short k, and very many rows or columns
+ *   "gram"  small m and n, and a very long k
+ *   "thin"  a few rows or columns times a large matrix */
+#pragma once
+
+#include "plan/gpu.h"
+#include "plan/shapes_image.h"
+
+typedef enum {
+    GL_SHAPE_DIRECT,  /* a thread an output, straight from global memory */
+    GL_SHAPE_SHORT_K, /* a block holds the whole of k for its box of outputs */
+    GL_SHAPE_LONG_K   /* a block streams a range of k past its box of outputs */
+} gl_shape_method;
+
+/* The outputs that a worker keeps in registers. The worker is a thread for an FMA tile, and a warp
+ * for an MMA tile, which takes 16-bit inputs only. GL_FMA_8X4 takes float32 only. */
+typedef enum {
+    GL_FMA_1X1,
+    GL_FMA_2X2,
+    GL_FMA_3X3,
+    GL_FMA_4X1,
+    GL_FMA_4X4,
+    GL_FMA_8X4,
+    GL_MMA_8X8,
+    GL_MMA_16X8,
+    GL_MMA_16X16,
+    GL_MMA_32X16,
+    GL_SHAPE_TILE_COUNT
+} gl_shape_tile;
+
+enum { GL_BOX_BATCH, GL_BOX_M, GL_BOX_N, GL_BOX_K, GL_BOX_AXES };
+enum { GL_IMAGE_A, GL_IMAGE_B, GL_IMAGE_C, GL_IMAGE_BIAS, GL_IMAGE_OUT, GL_IMAGE_COUNT };
+
+enum {
+    GL_SHORT_K_THREADS = 128,
+    GL_LONG_K_THREADS = 256,
+    GL_LONG_K_STAGES = 3,
+    GL_LANE_SLICES = 4 /* neighbouring threads that share an FMA tile of a long k */
+};
+
+/* The part of the problem that a block holds at one time, and who multiplies what. */
+typedef struct {
+    int32_t size[GL_BOX_AXES];
+    int64_t count[GL_BOX_AXES];  /* boxes along each axis */
+    gl_divisor tiles_m, tiles_n; /* in one matrix of the box */
+    int32_t copies;   /* workers with the same tile: in other matrices, or other slices of k */
+    bool batch_first; /* neighbouring blocks take neighbouring matrices, rather than rows */
+} gl_shape_box;
+
+/* Holds for the problem that it was made for, the alignment of its pointers included. */
+typedef struct {
+    const char *kernel, *reason;
+    int64_t workspace_bytes;
+
+    gl_shape_method method;
+    bool transposed; /* what follows describes gl_gemm_transposed of the problem */
+    gl_shape_tile tile;
+    gl_shape_box box;
+    gl_image images[GL_IMAGE_COUNT]; /* a long k has those of a and b only */
+    int64_t blocks;
+    int32_t shared_bytes, shared_limit;
+    int32_t splits;    /* blocks that share a long k, and meet in the workspace */
+    bool b_mirrors_a;  /* b is a's transpose, and is read from a's image */
+    bool early_launch; /* the sum over splits may be launched before they end */
+} gl_shape_plan;
+
+/* With a null `kernel`, true where one of the families is predicted to be the fastest route. With
+ * a family's name, true whenever that family can run the problem. k must be positive. */
+bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
+                    gl_shape_plan *plan);
+
+/* Whether `p` may be an item of gl_launch_gemm_list: one product with k > 0, small enough to gain
+ * from sharing a launch. Any types and layouts will do. */
+bool gl_fits_list_kernel(const gl_gemm_problem *p);
