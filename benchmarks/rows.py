@@ -1,0 +1,201 @@
+"""Every speed target and its bar, with samples of other transposes and of neighbouring shapes."""
+
+import math
+import random
+from collections.abc import Iterator
+
+from gemmlet._bench.arenas import Arena, gpu_arrays, host_arrays_on_gpu
+from gemmlet._bench.runner import Section
+from gemmlet._bench.workloads import (
+    Row,
+    distances,
+    half_conversion,
+    one_call,
+    placement,
+    product,
+    product_list,
+    round_trip,
+    symv,
+    tiny_batch,
+    transposed_to_half,
+)
+
+LAYOUTS = ("NN", "NT", "TN", "TT")
+DTYPES = ("float16", "bfloat16", "float32", "float64")
+CONVERSIONS = ("to_half", "from_half")
+AT_MOST_5_PERCENT_SLOWER = 1 / 1.05
+
+
+def cube(n: int, dtype: str = "float32", layout: str = "NN") -> Row:
+    return product(n, n, n, dtype, layout)
+
+
+def skinny(m: int, n: int, k: int, dtype: str = "float32", layout: str = "NN") -> Row:
+    return product(m, n, k, dtype, layout, floor=True)
+
+
+def core() -> Iterator[Row]:
+    for dtype in ("float16", "bfloat16", "float64"):
+        yield cube(4096, dtype).bar(cuBLAS=0.97).chart(dtype == "float16")
+    yield cube(4096, "float16", "NT").bar(cuBLAS=0.97)
+    yield product(3072, 5120, 2048, "bfloat16", "TN").bar(cuBLAS=0.97)
+    yield cube(2000, "float64", "TT").bar(cuBLAS=0.97)
+
+    for lower in (False, True):
+        yield symv(4096, lower=lower).bar(cuBLAS=1.2)
+        yield symv(8192, lower=lower).bar(cuBLAS=1.05).chart(not lower)
+        for n in (16384, 16385, 32768):
+            yield symv(n, lower=lower).bar(cuBLAS=0.95, floor=0.9)
+    yield symv(6001).bar(cuBLAS=1.05)
+
+    for name in CONVERSIONS:
+        yield half_conversion(name, 1 << 28).bar(floor=0.95).chart(name == "from_half")
+        for offsets in ((1, 1), (1, 0), (0, 3)):
+            yield half_conversion(name, 1 << 28, offsets).bar(floor=0.9)
+    yield transposed_to_half(16384, 16384).bar(floor=0.75).chart()
+    yield transposed_to_half(10001, 20003).bar(floor=0.75)
+
+
+def float32() -> Iterator[Row]:
+    for n, bar in {1024: 1.3, 2048: 2.4, 4096: 3.2, 8192: 3.5}.items():
+        yield cube(n).bar(cuBLAS=bar).chart(n >= 2048)
+    for layout in LAYOUTS[1:]:
+        yield cube(4096, layout=layout).bar(cuBLAS=3.2)
+    yield cube(1536, layout="NT").bar(cuBLAS=1.3)
+    yield cube(3000, layout="TN").bar(cuBLAS=2.4)
+    yield cube(4097).bar(cuBLAS=3)
+    yield product(6000, 5000, 7001).bar(cuBLAS=3)
+    for layout in ("NN", "NT"):
+        yield product(4096, 50257, 768, layout=layout).bar(cuBLAS=2.8)
+    for layout in ("NN", "TN"):
+        yield product(1024, 1024, 65536, layout=layout).bar(cuBLAS=2)
+    yield product(1000, 1000, 1000, batch=32).bar(cuBLAS=1.8)
+    yield product(960, 1100, 1030, layout="NT", batch=12).bar(cuBLAS=1.8)
+    yield product(4096, 4096, 4096, spread=4).bar(cuBLAS=0.85)
+    yield distances(1024, 262144, 128).bar(PyTorch=3.5).chart()
+
+
+def float32_sweep() -> Iterator[Row]:
+    rng = random.Random(3)
+    for _ in range(100):
+        multiple = rng.choice((1, 1, 8, 64))
+        m, n, k = (multiple * math.ceil(2 ** rng.uniform(6, 13) / multiple) for _ in range(3))
+        yield product(m, n, k, layout=rng.choice(LAYOUTS)).bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+
+def awkward_shapes() -> Iterator[Row]:
+    for dtype in ("float32", "float16"):
+        for n in (2, 3, 4, 6, 8, 12, 16, 24, 32):
+            yield (
+                tiny_batch(n, n, n, dtype).bar(floor=0.8).chart(dtype == "float32" and n in (3, 8))
+            )
+    yield tiny_batch(3, 3, 3, layout="NT").bar(floor=0.8)
+    yield tiny_batch(16, 16, 16, layout="TN").bar(floor=0.8)
+    yield tiny_batch(8, 8, 8, "bfloat16", "TT").bar(floor=0.8)
+    yield tiny_batch(4, 4, 4, "float64").bar(floor=0.8)
+    for m, n, k in ((5, 5, 5), (3, 1, 3), (7, 5, 3), (9, 20, 13), (31, 29, 30), (1, 32, 32)):
+        yield tiny_batch(m, n, k).bar(floor=0.65)
+    yield tiny_batch(17, 6, 11, "float16", "NT").bar(floor=0.65)
+
+    yield skinny(1 << 24, 3, 3).bar(floor=0.8).chart()
+    for layout in ("NN", "NT"):
+        yield skinny(1 << 22, 16, 16, layout=layout).bar(floor=0.8)
+        yield skinny(8, 8192, 8192, layout=layout).bar(floor=0.8)
+    for layout in ("NN", "TN"):
+        yield skinny(16, 16, 1 << 22, layout=layout).bar(floor=0.8).chart(layout == "NN")
+    yield skinny(1 << 23, 5, 7).bar(floor=0.65)
+    yield skinny(1 << 22, 13, 10, layout="TN").bar(floor=0.65)
+    yield skinny(3, 11, 1 << 23, layout="TN").bar(floor=0.65)
+    yield skinny(13, 8191, 8200).bar(floor=0.65)
+    yield skinny(8192, 5, 8192).bar(floor=0.65)
+
+    yield cube(4095, "float16").bar(cuBLAS=3).chart()
+    yield product(4096, 50257, 768, "float16").bar(cuBLAS=3)
+    yield cube(4095, "bfloat16", "NT").bar(cuBLAS=2.5)
+    yield product(3001, 5003, 4099, "float16", "TN").bar(cuBLAS=2.5)
+    yield product_list(2000, 8, 128).bar(PyTorch=8).chart()
+
+
+def small_and_skinny_sweep() -> Iterator[Row]:
+    """Half are batches of tiny matrices; the rest are tall, Gram and few-row products."""
+    rng = random.Random(4)
+    for kind in ("tiny",) * 100 + ("tall",) * 34 + ("gram",) * 33 + ("thin",) * 33:
+        dtype, layout = rng.choice(DTYPES), rng.choice(LAYOUTS)
+        p, q = rng.randint(1, 16), rng.randint(1, 16)
+        long = rng.randint(1 << 24, 1 << 25) // max(p, q)
+        if kind == "tiny":
+            m, n, k = (rng.randint(1, 32) for _ in range(3))
+            row = tiny_batch(m, n, k, dtype, layout)
+        elif kind == "tall":
+            row = skinny(long, p, q, dtype, layout)
+        elif kind == "gram":
+            row = skinny(p, q, long, dtype, layout)
+        else:
+            row = skinny(p, rng.randint(4096, 8192), rng.randint(4096, 8192), dtype, layout)
+        yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+
+def calls() -> Iterator[Row]:
+    yield one_call(16, "PyTorch").bar(PyTorch=1.4).chart()
+    yield one_call(16, "CuPy").bar(CuPy=1.8)
+
+
+def round_trips() -> Iterator[Row]:
+    for n in (4096, 8192):
+        yield round_trip(n, n, n).bar(CuPy=3).chart(n == 8192)
+    yield round_trip(4096, 4096, 4096, "TT", numpy=False).bar(CuPy=3)
+    yield round_trip(16384, 2048, 2048, numpy=False).bar(CuPy=2.5)
+    yield round_trip(2048, 2048, 16384, numpy=False).bar(CuPy=2.5)
+
+
+def placements() -> Iterator[Row]:
+    for n in (16, 32, 64, 128, 256, 384, 512, 768, 1024, 2048, 4096, 8192):
+        yield placement(n).bar(explicit=1 / 1.3)
+
+
+def cpu() -> Iterator[Row]:
+    for dtype in ("float32", "float64"):
+        for n in (256, 512, 1024, 2048):
+            yield cube(n, dtype).bar(NumPy=0.9)
+        yield cube(257, dtype).bar(NumPy=0.85)
+        yield product(1537, 769, 1023, dtype, "NT").bar(NumPy=0.85)
+    for layout in LAYOUTS[1:]:
+        yield cube(1024, layout=layout).bar(NumPy=0.9)
+    for dtype in ("float16", "bfloat16"):
+        yield cube(1024, dtype).bar(NumPy=0.8)
+        yield cube(2048, dtype, "NT").bar(NumPy=0.8)
+
+    yield tiny_batch(3, 3, 3, elements=1 << 22).bar(NumPy=5)
+    for m, n, k in ((2, 2, 2), (4, 4, 4), (3, 1, 3), (7, 5, 3), (8, 8, 8)):
+        yield tiny_batch(m, n, k, elements=1 << 22).bar(NumPy=2)
+    yield tiny_batch(6, 6, 6, "float64", "NT", elements=1 << 22).bar(NumPy=2)
+
+    for name in CONVERSIONS:
+        yield half_conversion(name, 1 << 24).bar(NumPy=6)
+    for layout in "NT":
+        yield symv(8192, layout=layout).bar(SciPy=0.95)
+    yield one_call(4, "NumPy", with_out=False).bar(NumPy=1)
+    yield one_call(4, "NumPy").bar(NumPy=1)
+
+
+def _sweep(title: str, rows: Iterator[Row]) -> Section:
+    return Section(title, gpu_arrays, list(rows), effort=0.5, swept=True)
+
+
+GROUPS = {
+    "core": [Section("Core", gpu_arrays, list(core()))],
+    "float32": [
+        Section("float32 on tensor cores", gpu_arrays, list(float32())),
+        _sweep("Random float32 shapes", float32_sweep()),
+    ],
+    "shapes": [
+        Section("Awkward shapes", gpu_arrays, list(awkward_shapes())),
+        _sweep("Random small and skinny shapes", small_and_skinny_sweep()),
+    ],
+    "python": [
+        Section("The cost of a call", gpu_arrays, list(calls())),
+        Section("Host arrays through the GPU", host_arrays_on_gpu, list(round_trips())),
+        Section("Choosing the device", host_arrays_on_gpu, list(placements()), effort=0.4),
+    ],
+    "cpu": [Section("CPU", Arena, list(cpu()))],
+}

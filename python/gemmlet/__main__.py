@@ -1,0 +1,86 @@
+"""Show gemmlet's configuration, then run, check and time each operation on every device."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+import gemmlet as gl
+
+from ._bench import command, tables
+from ._bench.arenas import Arena, TensorArena, gpu_arrays, host_arrays_on_gpu
+from ._bench.results import Report
+from ._bench.runner import Section
+from ._bench.workloads import (
+    Row,
+    half_conversion,
+    one_call,
+    product,
+    round_trip,
+    symv,
+    tiny_batch,
+    transposed_to_half,
+)
+
+
+def _each_operation(side: int, elements: int) -> list[Row]:
+    return [
+        *(product(side, side, side, dtype) for dtype in ("float32", "float16", "float64")),
+        tiny_batch(3, 3, 3, elements=elements),
+        symv(2 * side),
+        half_conversion("to_half", elements),
+        half_conversion("from_half", elements),
+    ]
+
+
+def _self_check() -> int:
+    gl.show_config()
+    sections = [Section("cpu", Arena, _each_operation(512, 1 << 20), with_peers=False)]
+    for gpu in gl.devices()[1:]:
+        rows = _each_operation(2048, 1 << 22)
+        sections += [Section(gpu, partial(TensorArena, gpu), rows, with_peers=False)]
+    report = Report()
+    command.measure(sections, report, effort=0.3)
+    print(f"\n{tables.tally(report.results)}")
+    return int(any(result.failure for result in report.results))
+
+
+def _bench_sections() -> list[Section]:
+    on_cpu = [
+        *_each_operation(1024, 1 << 24),
+        product(1 << 20, 3, 3, floor=True),
+        one_call(4, "NumPy"),
+    ]
+    on_gpu = [
+        *(product(n, n, n) for n in (1024, 2048, 4096, 8192)),
+        product(4096, 4096, 4096, "float16"),
+        product(4095, 4095, 4095, "float16"),
+        *(tiny_batch(n, n, n) for n in (3, 8, 16)),
+        product(1 << 24, 3, 3, floor=True),
+        product(16, 16, 1 << 22, floor=True),
+        symv(8192),
+        half_conversion("to_half", 1 << 26),
+        transposed_to_half(8192, 8192),
+    ]
+    sections = [Section("Arrays on the host", Arena, on_cpu)]
+    if len(gl.devices()) > 1:
+        sections[:0] = [
+            Section("Arrays on the GPU", gpu_arrays, on_gpu),
+            Section("Host arrays through the GPU", host_arrays_on_gpu, [round_trip(*[4096] * 3)]),
+        ]
+    return sections
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m gemmlet", description=__doc__)
+    summary = (
+        "time gemmlet beside whichever of NumPy, SciPy, cuBLAS, PyTorch and CuPy are installed"
+    )
+    commands = parser.add_subparsers(dest="command")
+    command.add_options(commands.add_parser("bench", help=summary, description=summary))
+    options = parser.parse_args(arguments)
+    return command.main(_bench_sections(), options) if options.command else _self_check()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

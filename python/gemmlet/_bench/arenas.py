@@ -1,0 +1,173 @@
+"""Where a row's operands live, and so which library makes them, competes and keeps the time."""
+
+import math
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+import gemmlet as gl
+
+from . import peers
+from .clocks import Call, EventClock, wall_clock
+from .peers import Peers
+
+Shape = tuple[int, ...]
+
+# Host data repeats with this period, a prime so that no two rows of a matrix are alike. Drawing
+# every element afresh would take longer than the products.
+_PERIOD = 262_147
+
+
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    return gl.empty((0,), name).dtype
+
+
+class Arena:
+    """NumPy arrays, multiplied on the CPU. Subclasses put them on a GPU."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+        self._rng = np.random.default_rng(0)
+
+    def random(self, shape: Shape, dtype: str) -> Any:
+        """Standard normal values."""
+        period = self._rng.standard_normal(min(math.prod(shape), _PERIOD))
+        return np.resize(period.astype(_numpy_dtype(dtype)), shape)
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        return np.empty(shape, _numpy_dtype(dtype))
+
+    def poison(self, out: Any) -> None:
+        out[...] = math.nan
+
+    def values(self, array: Any) -> Any:
+        """An operand or a NumPy array, as the kind of array in which results are checked."""
+        return array
+
+    def cast(self, values: Any, dtype: str) -> Any:
+        return values.astype(_numpy_dtype(dtype))
+
+    def synchronize(self) -> None:
+        """Wait for queued work."""
+
+    def time(self, calls: Mapping[str, Call], effort: float) -> dict[str, float]:
+        return wall_clock(calls, effort, self.synchronize)
+
+    def product_peers(self, a: Any, b: Any, out: Any) -> Peers:
+        if out.itemsize > 2:
+            return {"NumPy": partial(np.matmul, a, b, out)}
+        # NumPy's own 16-bit loop would take minutes.
+        return {"NumPy float32": partial(np.matmul, *(x.astype("f4") for x in (a, b, out)))}
+
+    def symv_peers(self, a: Any, x: Any, out: Any, lower: bool) -> Peers:
+        return peers.scipy_symv(a, x, lower)
+
+    def convert_peers(self, x: Any, out: Any) -> Peers:
+        def convert() -> Any:
+            np.copyto(out, x)
+            return out
+
+        return {"NumPy": convert}
+
+    def floor(self, nbytes: int) -> Peers:
+        """An elementwise sum of two arrays that moves `nbytes` in all."""
+        x, y, total = self.random((3, -(-nbytes // (12 * 64)) * 64), "float32")
+        return {"floor": partial(self._add, x, y, out=total)}
+
+    def read_floor(self, nbytes: int) -> Peers:
+        """A sum over `nbytes`, where a library has one that runs at the speed of memory."""
+        return {}
+
+    _add: Any = np.add
+
+
+class TensorArena(Arena):
+    """gemmlet's own tensors, which need no other library. Results are checked on the host."""
+
+    def random(self, shape: Shape, dtype: str) -> Any:
+        return gl.asarray(super().random(shape, dtype), device=self.device)
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        return gl.empty(shape, dtype, device=self.device)
+
+    def poison(self, out: Any) -> None:
+        gl.convert(np.full(out.shape, np.nan, np.float32), out.dtype, out=out)
+
+    def values(self, array: Any) -> Any:
+        return array.numpy() if isinstance(array, gl.Tensor) else array
+
+    def synchronize(self) -> None:
+        gl.synchronize(self.device)
+
+    def product_peers(self, a: Any, b: Any, out: Any) -> Peers:
+        return {"cuBLAS": partial(gl.matmul, a, b, out, kernel="cublas")}
+
+    def symv_peers(self, a: Any, x: Any, out: Any, lower: bool) -> Peers:
+        return peers.cublas_symv(a, x, out, lower)
+
+    def convert_peers(self, x: Any, out: Any) -> Peers:
+        return peers.cupy_convert(x, out)
+
+    def floor(self, nbytes: int) -> Peers:
+        return {}
+
+
+class TorchArena(Arena):
+    """PyTorch tensors on the first GPU: made and checked there, and timed by CUDA events."""
+
+    def __init__(self) -> None:
+        import torch
+
+        super().__init__("cuda:0")
+        self.torch = torch
+        self._add = torch.add
+        self._clock = EventClock(torch)
+        torch.manual_seed(0)
+        # Plain cuBLAS: the same accuracy as is asked of gemmlet.
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+    def random(self, shape: Shape, dtype: str) -> Any:
+        return self.empty(shape, dtype).normal_()
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
+
+    def values(self, array: Any) -> Any:
+        return self.torch.as_tensor(array, device=self.device)
+
+    def cast(self, values: Any, dtype: str) -> Any:
+        return values.to(getattr(self.torch, dtype))
+
+    def synchronize(self) -> None:
+        self.torch.cuda.synchronize()
+
+    def time(self, calls: Mapping[str, Call], effort: float) -> dict[str, float]:
+        return self._clock(calls, effort)
+
+    def product_peers(self, a: Any, b: Any, out: Any) -> Peers:
+        return {"cuBLAS": partial(self.torch.bmm if a.ndim == 3 else self.torch.mm, a, b, out=out)}
+
+    def symv_peers(self, a: Any, x: Any, out: Any, lower: bool) -> Peers:
+        return peers.cublas_symv(a, x, out, lower)
+
+    def convert_peers(self, x: Any, out: Any) -> Peers:
+        return {"PyTorch": partial(out.copy_, x), **peers.cupy_convert(x, out)}
+
+    def read_floor(self, nbytes: int) -> Peers:
+        return {"floor": self.random((nbytes // 4,), "float32").sum}
+
+
+def host_arrays_on_gpu() -> Arena:
+    """NumPy arrays, for rows that send them through the GPU."""
+    return Arena("cuda:0")
+
+
+@cache
+def gpu_arrays() -> Arena:
+    """The best equipped arena for operands that stay on the GPU."""
+    torch = peers.optional("torch")
+    return TorchArena() if torch and torch.cuda.is_available() else TensorArena("cuda:0")

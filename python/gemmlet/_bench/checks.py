@@ -1,0 +1,81 @@
+"""Checks cheap enough to precede every timing, made where the operands are.
+
+Each takes a result and returns its largest error over the bound that the accuracy contract gives
+for zero-mean random data: at most 1 is right. Products are compared with float64 on a sample of
+outputs that includes the edges, and searched everywhere for the NaN that `out` was filled with.
+"""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arenas import Arena
+
+Check = Callable[[Any], float]
+
+_TERMS = 1 << 22  # multiplications that a reference may cost
+_MATRICES = 16
+_ROUNDOFF = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
+_SUM_ROUNDOFF = {**_ROUNDOFF, "float16": 2**-23, "bfloat16": 2**-23}
+_UNDERFLOW = {"float16": 2**-24}
+
+
+def sample(length: int, count: int) -> list[int]:
+    """Up to `count` indices (two at least), the first and last among them."""
+    inner = range(1, length - 1)
+    chosen = random.Random(length).sample(inner, max(0, min(count - 2, len(inner))))
+    return sorted({0, length - 1, *chosen})
+
+
+def _compare(
+    arena: Arena, exact: Any, size: Any, k: int, dtype: str, pick: Callable[[Any], Any]
+) -> Check:
+    bound = (16 + 4 * math.sqrt(k)) * _SUM_ROUNDOFF[dtype] * size
+    bound = bound + _ROUNDOFF[dtype] * (abs(exact) + bound) + _UNDERFLOW.get(dtype, 1e-300)
+
+    def check(result: Any) -> float:
+        values = arena.values(result)
+        if (values != values).any():
+            return math.inf
+        return float((abs(arena.cast(pick(values), "float64") - exact) / bound).max())
+
+    return check
+
+
+def product_check(
+    arena: Arena, a: Any, b: Any, dtype: str, norms: Sequence[Any] | None = None
+) -> Check:
+    """For `a @ b` or, given the squared `norms` of a's rows and b's columns, their distances."""
+    a, b = arena.values(a), arena.values(b)
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    matrices = sample(len(a), _MATRICES) if a.ndim == 3 else slice(None)
+    side = min(48, math.isqrt(_TERMS // (k * (_MATRICES if a.ndim == 3 else 1))))
+    rows, cols = sample(m, side), sample(n, side)
+
+    left = arena.cast(a[matrices][..., rows, :], "float64")
+    right = arena.cast(b[matrices][..., cols].mT, "float64")
+    terms = left[..., :, None, :] * right[..., None, :, :]
+    exact, size = terms.sum(-1), abs(terms).sum(-1)
+    if norms:
+        of_rows, of_cols = (arena.cast(arena.values(x), "float64") for x in norms)
+        both = of_rows[rows][:, None] + of_cols[cols]
+        exact, size = (both - 2 * exact).clip(min=0), both + 2 * size
+    return _compare(arena, exact, size, k, dtype, lambda x: x[matrices][..., rows, :][..., cols])
+
+
+def symv_check(arena: Arena, a: Any, x: Any, lower: bool) -> Check:
+    upper = arena.values(a).mT if lower else arena.values(a)
+    n = len(upper)
+    rows = sample(n, 48)
+    stored = arena.values(np.arange(n) >= np.array(rows)[:, None])
+    symmetric_rows = upper[rows] * stored + upper[:, rows].mT * ~stored
+    terms = arena.cast(symmetric_rows, "float64") * arena.cast(arena.values(x), "float64")
+    return _compare(arena, terms.sum(-1), abs(terms).sum(-1), n, "float32", lambda y: y[rows])
+
+
+def convert_check(arena: Arena, x: Any, dtype: str) -> Check:
+    expected = arena.cast(arena.values(x), dtype)
+    return lambda result: 0.0 if (arena.values(result) == expected).all() else math.inf

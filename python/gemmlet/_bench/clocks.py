@@ -1,0 +1,99 @@
+"""Interleaved timing. Each clock returns the median seconds of every call that it is given."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from statistics import median
+from typing import Any
+
+import gemmlet as gl
+
+from .peers import optional
+
+Call = Callable[[], Any]
+
+EVENT_ROUNDS = 25
+EVENT_SECONDS = 0.04  # for each contender
+WALL_ROUNDS = 3
+WALL_SECONDS = 0.15
+FLUSH_BYTES = 1 << 30
+BLAS_USERS = ("NumPy", "SciPy")
+BLAS_SPIN_SECONDS = 0.12
+
+
+class EventClock:
+    """CUDA events round each call, on PyTorch's current stream, with L2 emptied before it."""
+
+    def __init__(self, torch: Any) -> None:
+        self._cuda = torch.cuda
+        # Summing this evicts L2 and leaves no dirty line for the timed call to write back. It is
+        # far larger than L2 so that the call is queued before the sum ends: otherwise the events
+        # would time Python.
+        nbytes = min(FLUSH_BYTES, torch.cuda.get_device_properties(0).total_memory // 16)
+        self._flush = torch.ones(nbytes // 4, dtype=torch.float32, device="cuda")
+
+    def __call__(self, calls: Mapping[str, Call], effort: float) -> dict[str, float]:
+        stream = self._cuda.current_stream()
+        events = {name: [self._cuda.Event(enable_timing=True) for _ in range(2)] for name in calls}
+        samples: dict[str, list[float]] = {name: [] for name in calls}
+        running = list(calls)
+        for done in range(1, max(3, round(EVENT_ROUNDS * effort)) + 1):
+            for name in running:
+                start, end = events[name]
+                self._flush.sum()
+                start.record(stream)
+                calls[name]()
+                end.record(stream)
+            stream.synchronize()
+            for name in running:
+                start, end = events[name]
+                samples[name].append(start.elapsed_time(end) / 1e3)
+            if done >= 3:
+                running = [name for name in running if sum(samples[name]) < EVENT_SECONDS * effort]
+        return {name: median(times) for name, times in samples.items()}
+
+
+def _same_thread_count() -> AbstractContextManager[Any]:
+    control = optional("threadpoolctl")
+    return control.threadpool_limits(gl.get_num_threads(), "blas") if control else nullcontext()
+
+
+def _wall_samples(call: Call, finish: Call, repeats: int, seconds: float) -> list[float]:
+    samples = []
+    finish()
+    deadline = time.perf_counter() + seconds
+    while True:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            result = call()
+        finish()
+        end = time.perf_counter()
+        del result  # unmapping a large result is not part of the call
+        samples.append((end - start) / repeats)
+        if end >= deadline:
+            return samples
+
+
+def wall_clock(
+    calls: Mapping[str, Call], effort: float, finish: Call, repeats: int = 1
+) -> dict[str, float]:
+    """Time `repeats` calls and then `finish`, which waits for the device.
+
+    Contenders take turns in blocks rather than call by call, since a BLAS's threads spin for a
+    while after each product and would take cores from whoever came next.
+    """
+    seconds = WALL_SECONDS * effort
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    spinning = uses_blas = any(name.startswith(BLAS_USERS) for name in calls)
+    with _same_thread_count() if uses_blas else nullcontext():
+        for _ in range(max(WALL_ROUNDS, round(WALL_ROUNDS * effort))):
+            for name, call in calls.items():
+                if sum(samples[name]) * repeats > max(4 * seconds, 0.5):
+                    continue
+                if spinning:
+                    time.sleep(BLAS_SPIN_SECONDS)
+                samples[name] += _wall_samples(
+                    call, finish, repeats, min(seconds, WALL_SECONDS) / WALL_ROUNDS
+                )
+                spinning = name.startswith(BLAS_USERS)
+    return {name: median(times) for name, times in samples.items()}

@@ -1,0 +1,117 @@
+"""Other libraries' ways of doing the same work. None is needed, and each starts on first call."""
+
+import ctypes
+import importlib
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+import gemmlet as gl
+
+Peers = dict[str, Callable[[], Any]]
+
+_CUBLAS_LOWER, _CUBLAS_UPPER = 0, 1
+_PINNED_BYTES = 64 << 20
+
+
+def optional(name: str) -> Any:
+    """The module, or None if it is not installed."""
+    return importlib.import_module(name) if find_spec(name.partition(".")[0]) else None
+
+
+def _if_installed(package: str, peers: Peers) -> Peers:
+    return peers if find_spec(package) else {}
+
+
+def _cublas_succeeded(status: int) -> None:
+    if status:
+        raise RuntimeError(f"cuBLAS returned status {status}")
+
+
+@cache
+def _cublas(atomics: bool) -> tuple[ctypes.CDLL, ctypes.c_void_p]:
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    handle = ctypes.c_void_p()
+    _cublas_succeeded(library.cublasCreate_v2(ctypes.byref(handle)))
+    _cublas_succeeded(library.cublasSetAtomicsMode(handle, int(atomics)))
+    return library, handle
+
+
+def cublas_symv(a: Any, x: Any, out: Any, lower: bool) -> Peers:
+    """cublasSsymv in both of its modes, on the default stream. `a` is contiguous."""
+    n = a.shape[0]
+    by_rows = gl.asarray(a).strides[1] == 4
+    triangle = _CUBLAS_LOWER if lower != by_rows else _CUBLAS_UPPER
+    a_ptr, x_ptr, out_ptr = (ctypes.c_void_p(gl.asarray(array).ptr) for array in (a, x, out))
+    one, zero = ctypes.pointer(ctypes.c_float(1)), ctypes.pointer(ctypes.c_float(0))
+
+    def ssymv(atomics: bool) -> Any:
+        library, handle = _cublas(atomics)
+        _cublas_succeeded(
+            library.cublasSsymv_v2(handle, triangle, n, one, a_ptr, n, x_ptr, 1, zero, out_ptr, 1)
+        )
+        return out
+
+    return {"cuBLAS": lambda: ssymv(False), "cuBLAS atomics": lambda: ssymv(True)}
+
+
+def scipy_symv(a: Any, x: Any, lower: bool) -> Peers:
+    """SciPy's BLAS, always given Fortran order so that it need not copy."""
+    if not a.flags.f_contiguous:
+        a, lower = a.T, not lower
+    blas = cache(lambda: optional("scipy.linalg.blas"))
+    return _if_installed("scipy", {"SciPy": lambda: blas().ssymv(1.0, a, x, lower=lower)})
+
+
+def cupy_views(*arrays: Any) -> list[Any]:
+    import cupy
+
+    return [cupy.from_dlpack(array) for array in arrays]
+
+
+def cupy_convert(x: Any, out: Any) -> Peers:
+    views = cache(lambda: cupy_views(out, x))
+
+    def convert() -> Any:
+        import cupy
+
+        cupy.copyto(*views())
+        return out
+
+    return _if_installed("cupy", {"CuPy": convert})
+
+
+def cupy_round_trip(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> Peers:
+    def multiply() -> Any:
+        import cupy
+
+        return cupy.asnumpy(cupy.asarray(a) @ cupy.asarray(b))
+
+    return _if_installed("cupy", {"CuPy": multiply})
+
+
+@cache
+def _pinned_and_device_bytes() -> tuple[Any, Any]:
+    import torch
+
+    pinned = torch.ones(_PINNED_BYTES, dtype=torch.uint8).pin_memory()
+    return pinned, pinned.cuda()
+
+
+def pcie_transfer(nbytes: int) -> Peers:
+    """The link's limit: `nbytes` moved one way from pinned memory."""
+
+    def transfer() -> None:
+        import torch
+
+        pinned, device = _pinned_and_device_bytes()
+        for remaining in range(nbytes, 0, -_PINNED_BYTES):
+            device[:remaining].copy_(pinned[:remaining], non_blocking=True)
+        torch.cuda.synchronize()
+
+    return _if_installed("torch", {"PCIe": transfer})
