@@ -21,3 +21,6 @@ gl_status gl_cpu_force_isa(const char *name);
 gl_status gl_cpu_gemm(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan);
 gl_status gl_cpu_symv(const gl_symv_problem *p, const gl_cpu_symv_plan *plan);
 gl_status gl_cpu_convert(const gl_convert_problem *p);
+
+/* Frees the scratch memory that is kept from one call for the next. */
+void gl_cpu_empty_cache(void);

@@ -1,6 +1,7 @@
 /* The thread pool. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "core/status.h"
@@ -13,3 +14,7 @@ void gl_set_num_threads(int count); /* at least 1 */
  * own tasks the caller polls for an interrupt; after one, the remaining tasks are dropped. */
 gl_status gl_parallel_for(int64_t count, int threads,
                           void (*task)(void *context, int64_t index, int worker), void *context);
+
+/* A task that may run for long asks this every few milliseconds, and returns early once it is
+ * true. On the caller's thread it polls for an interrupt. */
+bool gl_task_is_cancelled(void);

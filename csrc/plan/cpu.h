@@ -7,8 +7,8 @@
 /* Every instruction set multiplies in register tiles of this many rows. */
 enum { GL_CPU_TILE_ROWS = 6 };
 
-/* The tiny route takes sides up to this. */
-enum { GL_CPU_TINY_SIDE = 32 };
+/* The tiny route takes sides up to this, and has this much stack for each operand. */
+enum { GL_CPU_TINY_SIDE = 32, GL_CPU_TINY_BYTES = GL_CPU_TINY_SIDE * GL_CPU_TINY_SIDE * 8 };
 
 /* symv passes over the matrix once for this many vectors, in strips of at most this size. */
 enum { GL_CPU_SYMV_VECTORS = 16, GL_CPU_STRIP_ROWS = 8, GL_CPU_STRIP_COLS = 1024 };
@@ -41,9 +41,10 @@ typedef struct {
     int64_t task_batch, task_m, task_n;
     int64_t slices, slice_k;
 
-    /* The blocked routes take step_m rows and step_k terms at a time. */
-    int64_t step_m, step_k;
-    bool pack_a, pack_b;
+    /* A task takes step_batch matrices (tiny), or step_m rows and step_k terms, at a time. */
+    int64_t step_batch, step_m, step_k;
+    bool dots;                            /* vectors run along k, not along n */
+    bool pack_a, pack_b;                  /* copied to scratch in the sum type, not read in place */
     int64_t a_bytes, b_bytes, sums_bytes; /* scratch of each thread */
 } gl_cpu_gemm_plan;
 
@@ -66,7 +67,8 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
 gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
                            gl_cpu_symv_plan *plan);
 
-/* `p` in the form that the plan describes: folded, then transposed. */
+/* `p` in the form that the plan describes: folded, then transposed, and with one term of zeros
+ * where it had none. */
 gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan);
 
 /* Whether sums of this type need only be scaled and stored, along contiguous rows of `cols`. */

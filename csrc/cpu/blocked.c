@@ -1,0 +1,137 @@
+/* The packed, skinny and dot routes, which differ only in their plans. A task owns a block of the
+ * result and packs what it needs itself, so threads never wait for one another. */
+#include "cpu/copy.h"
+#include "cpu/epilogue.h"
+#include "cpu/routes.h"
+#include "cpu/scratch.h"
+#include "cpu/threads.h"
+
+enum {
+    PACK_ROWS = 16,          /* rows of b that are dealt out to the panels together */
+    POLL_PRODUCTS = 1 << 22, /* multiply-adds between looks for an interrupt */
+};
+
+typedef struct {
+    const gl_gemm_problem *p;
+    const gl_cpu_gemm_plan *plan;
+    const gl_isa *isa;
+    gl_dtype sum;
+    int64_t row_blocks, col_blocks;
+    char *scratch;
+    gl_matrix partials; /* when k is sliced: matrix slice * batch + index */
+} work;
+
+/* Rows `cols` long in the sum type, for a or for the transpose of b. */
+static gl_matrix pack_rows(const work *w, gl_matrix x, char *scratch, int64_t rows, int64_t cols) {
+    int64_t size = gl_dtype_size(w->sum);
+    /* Short rows stay dense, so that they can be converted as one long row. */
+    gl_matrix packed = {scratch, cols < 64 ? cols : gl_cpu_pitch(cols * size) / size, 1, 0, w->sum};
+    gl_copy_matrix(w->isa, packed, x, rows, cols);
+    return packed;
+}
+
+/* Panels as wide as a tile, each of them contiguous. */
+static void pack_panels(const work *w, gl_block *q, char *scratch) {
+    int64_t width = w->isa->tile_bytes / gl_dtype_size(w->sum);
+    gl_matrix panels = gl_dense_matrix(scratch, w->sum, q->k, gl_min(width, q->n));
+    int64_t step = q->n > width && gl_abs(q->b.cs) < gl_abs(q->b.rs) ? PACK_ROWS : q->k;
+    for (int64_t l = 0; l < q->k; l += step)
+        for (int64_t j = 0; j < q->n; j += width)
+            gl_copy_matrix(w->isa, gl_matrix_at(panels, j / width, l, 0),
+                           gl_matrix_at(q->b, 0, l, j), gl_min(step, q->k - l),
+                           gl_min(width, q->n - j));
+    q->b = panels;
+    q->b_panel = panels.bs;
+}
+
+/* One matrix of at most task_m x task_n. Where the epilogue only scales, the sums build up in the
+ * result itself; otherwise in scratch, until each step of rows is finished while still in cache. */
+static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratch) {
+    const gl_cpu_gemm_plan *plan = w->plan;
+    const gl_sum_kernels *kernels = gl_kernels_for(w->isa, w->sum);
+    char *b_scratch = scratch, *a_scratch = NULL, *sums_scratch = NULL;
+    if (scratch) a_scratch = scratch + plan->b_bytes, sums_scratch = a_scratch + plan->a_bytes;
+    bool direct = plan->sums_bytes == 0, one_pass = p->k <= plan->step_k;
+    gl_matrix sums = direct ? p->epilogue.out : gl_dense_matrix(sums_scratch, w->sum, p->m, p->n);
+    int64_t unpolled = 0;
+
+    for (int64_t l = 0; l < p->k; l += plan->step_k) {
+        bool last = l + plan->step_k >= p->k;
+        gl_block q = {.batch = 1,
+                      .n = p->n,
+                      .k = gl_min(plan->step_k, p->k - l),
+                      .b = gl_matrix_at(p->b, 0, l, 0),
+                      .b_panel = w->isa->tile_bytes / gl_dtype_size(w->sum),
+                      .alpha = last && direct ? p->epilogue.alpha : 1,
+                      .add = l > 0};
+        if (plan->pack_b && plan->dots)
+            q.b =
+                gl_matrix_transposed(pack_rows(w, gl_matrix_transposed(q.b), b_scratch, q.n, q.k));
+        else if (plan->pack_b)
+            pack_panels(w, &q, b_scratch);
+
+        for (int64_t i = 0; i < p->m; i += plan->step_m) {
+            q.m = gl_min(plan->step_m, p->m - i);
+            q.a = gl_matrix_at(p->a, 0, i, l);
+            if (plan->pack_a) q.a = pack_rows(w, q.a, a_scratch, q.m, q.k);
+            q.dst = !direct && one_pass ? sums : gl_matrix_at(sums, 0, i, 0);
+            (plan->dots ? kernels->dot : kernels->multiply)(&q);
+            if (last && !direct) {
+                gl_epilogue e = gl_epilogue_at(p->epilogue, 0, i, 0);
+                gl_finish(w->isa, &e, q.dst, 1, q.m, q.n);
+            }
+            unpolled += q.m * q.n * q.k;
+            if (unpolled < POLL_PRODUCTS) continue;
+            if (gl_task_is_cancelled()) return;
+            unpolled = 0;
+        }
+    }
+}
+
+static void run_task(void *context, int64_t task, int worker) {
+    const work *w = context;
+    const gl_cpu_gemm_plan *plan = w->plan;
+    int64_t j = task % w->col_blocks * plan->task_n;
+    task /= w->col_blocks;
+    int64_t i = task % w->row_blocks * plan->task_m;
+    task /= w->row_blocks;
+    int64_t slice = task % plan->slices, first = task / plan->slices * plan->task_batch;
+    int64_t bytes = plan->a_bytes + plan->b_bytes + plan->sums_bytes;
+
+    for (int64_t index = first; index < gl_min(first + plan->task_batch, w->p->batch); index++) {
+        gl_gemm_problem part = gl_gemm_block(w->p, index, i, j, 1, plan->task_m, plan->task_n);
+        if (plan->slices > 1) {
+            int64_t l = slice * plan->slice_k;
+            part.k = gl_min(plan->slice_k, part.k - l);
+            part.a = gl_matrix_at(part.a, 0, 0, l);
+            part.b = gl_matrix_at(part.b, 0, l, 0);
+            part.epilogue = (gl_epilogue){
+                .out = gl_matrix_at(w->partials, slice * w->p->batch + index, i, j), .alpha = 1};
+        }
+        multiply_block(w, &part, bytes ? w->scratch + worker * bytes : NULL);
+    }
+}
+
+gl_status gl_cpu_blocked(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
+    work w = {.p = p,
+              .plan = plan,
+              .isa = gl_isa_in_force(),
+              .sum = gl_gemm_sum_dtype(p),
+              .row_blocks = gl_ceil_div(p->m, plan->task_m),
+              .col_blocks = gl_ceil_div(p->n, plan->task_n)};
+    GL_TRY(gl_take_scratch(plan->workspace_bytes, &w.scratch));
+    if (plan->slices > 1) {
+        int64_t used = plan->threads * (plan->a_bytes + plan->b_bytes);
+        w.partials = gl_dense_matrix(w.scratch + used, w.sum, p->m, p->n);
+    }
+    int64_t tasks =
+        gl_ceil_div(p->batch, plan->task_batch) * plan->slices * w.row_blocks * w.col_blocks;
+    gl_status status = gl_parallel_for(tasks, plan->threads, run_task, &w);
+    if (status == GL_OK && plan->slices > 1) {
+        int64_t count = p->batch * p->m * p->n;
+        gl_add_slices(w.isa, w.partials, count, plan->slices, count);
+        gl_finish(w.isa, &p->epilogue, w.partials, p->batch, p->m, p->n);
+    }
+    gl_return_scratch(w.scratch);
+    return status;
+}

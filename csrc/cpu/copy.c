@@ -1,0 +1,202 @@
+#include "cpu/copy.h"
+
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+enum {
+    STAGE_BYTES = 8 << 10,
+    SHORT_ROW = 16,      /* elements; shorter rows are gathered before they are converted */
+    TRANSPOSE_ROWS = 64, /* rows of the destination that are filled together */
+    SMALL_MATRIX = 36,   /* elements; smaller matrices are not worth a call each */
+};
+
+typedef uint16_t lanes2 __attribute__((vector_size(16)));
+typedef uint32_t lanes4 __attribute__((vector_size(16)));
+typedef uint64_t lanes8 __attribute__((vector_size(16)));
+
+static gl_plane plane_at(gl_plane x, int64_t i, int64_t j) {
+    x.data += i * x.rs + j * x.cs;
+    return x;
+}
+
+static gl_plane transposed(gl_plane x) {
+    return (gl_plane){x.data, x.cs, x.rs, x.dtype, x.swapped};
+}
+
+/* Interleaves the elements of two vectors into out[0] and out[1]. */
+INLINE void zip(int size, lanes8 a, lanes8 b, lanes8 *out) {
+    if (size == 2) {
+        out[0] = (lanes8)__builtin_shufflevector((lanes2)a, (lanes2)b, 0, 8, 1, 9, 2, 10, 3, 11);
+        out[1] = (lanes8)__builtin_shufflevector((lanes2)a, (lanes2)b, 4, 12, 5, 13, 6, 14, 7, 15);
+    } else if (size == 4) {
+        out[0] = (lanes8)__builtin_shufflevector((lanes4)a, (lanes4)b, 0, 4, 1, 5);
+        out[1] = (lanes8)__builtin_shufflevector((lanes4)a, (lanes4)b, 2, 6, 3, 7);
+    } else {
+        out[0] = __builtin_shufflevector(a, b, 0, 2);
+        out[1] = __builtin_shufflevector(a, b, 1, 3);
+    }
+}
+
+/* A square 16 bytes wide is transposed by log2(side) perfect shuffles. */
+INLINE void transpose_square(int size, char *dst, int64_t dst_rs, const char *src, int64_t src_cs) {
+    int side = 16 / size;
+    lanes8 now[8], next[8];
+    for (int i = 0; i < side; i++) memcpy(&now[i], src + i * src_cs, 16);
+    for (int round = 1; round < side; round *= 2) {
+        for (int i = 0; i < side / 2; i++) zip(size, now[i], now[i + side / 2], &next[2 * i]);
+        for (int i = 0; i < side; i++) now[i] = next[i];
+    }
+    for (int i = 0; i < side; i++) memcpy(dst + i * dst_rs, &now[i], 16);
+}
+
+/* The last square of a row or column may overlap the one before. */
+INLINE void transpose(int size, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
+    int side = 16 / size;
+    for (int64_t top = 0; top < rows; top += TRANSPOSE_ROWS) {
+        int64_t bottom = gl_min(top + TRANSPOSE_ROWS, rows);
+        for (int64_t left = 0; left < cols; left += side) {
+            int64_t j = gl_min(left, cols - side);
+            for (int64_t next = top; next < bottom; next += side) {
+                int64_t i = gl_min(next, rows - side);
+                transpose_square(size, dst.data + i * dst.rs + j * size, dst.rs,
+                                 src.data + i * size + j * src.cs, src.cs);
+            }
+        }
+    }
+}
+
+/* Rows of at least `piece` bytes, in pieces of which the last may overlap. */
+INLINE void move_rows(int piece, gl_plane dst, gl_plane src, int64_t rows, int64_t bytes) {
+    for (int64_t i = 0; i < rows; i++) {
+        char *out = dst.data + i * dst.rs;
+        const char *in = src.data + i * src.rs;
+        memcpy(out, in, piece);
+        for (int64_t j = piece; j < bytes - piece; j += piece) memcpy(out + j, in + j, piece);
+        memcpy(out + bytes - piece, in + bytes - piece, piece);
+    }
+}
+
+INLINE void move_sized(int size, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
+    bool squares = gl_min(rows, cols) >= 16 / size;
+    if (dst.cs == size && src.cs == size && cols * size >= 8) {
+        if (cols * size >= 16)
+            move_rows(16, dst, src, rows, cols * size);
+        else
+            move_rows(8, dst, src, rows, cols * size);
+    } else if (squares && dst.cs == size && src.rs == size) {
+        transpose(size, dst, src, rows, cols);
+    } else if (squares && dst.rs == size && src.cs == size) {
+        transpose(size, transposed(dst), transposed(src), cols, rows);
+    } else if (cols < SHORT_ROW && rows > cols) {
+        for (int64_t top = 0; top < rows; top += 256)
+            for (int64_t j = 0; j < cols; j++)
+                for (int64_t i = top; i < gl_min(top + 256, rows); i++)
+                    memcpy(plane_at(dst, i, j).data, plane_at(src, i, j).data, size);
+    } else {
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < cols; j++)
+                memcpy(plane_at(dst, i, j).data, plane_at(src, i, j).data, size);
+    }
+}
+
+/* Copies bits between planes of one type. */
+static void move(gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
+    switch (gl_dtype_size(src.dtype)) {
+    case 2: move_sized(2, dst, src, rows, cols); break;
+    case 4: move_sized(4, dst, src, rows, cols); break;
+    default: move_sized(8, dst, src, rows, cols); break;
+    }
+}
+
+static void swap_bytes(void *stage, gl_dtype dtype, int64_t count) {
+    typedef uint16_t __attribute__((may_alias)) bits16;
+    typedef uint32_t __attribute__((may_alias)) bits32;
+    typedef uint64_t __attribute__((may_alias)) bits64;
+    int64_t size = gl_dtype_size(dtype);
+    for (bits16 *x = stage; size == 2 && x < (bits16 *)stage + count; x++)
+        *x = __builtin_bswap16(*x);
+    for (bits32 *x = stage; size == 4 && x < (bits32 *)stage + count; x++)
+        *x = __builtin_bswap32(*x);
+    for (bits64 *x = stage; size == 8 && x < (bits64 *)stage + count; x++)
+        *x = __builtin_bswap64(*x);
+}
+
+static bool rows_join(gl_plane x, int64_t cols) { return x.rs == cols * x.cs; }
+
+/* Whether the vector kernel can work on `x` where it is. */
+static bool is_ready(gl_plane x, int64_t rows, int64_t cols) {
+    return !x.swapped && x.cs == gl_dtype_size(x.dtype) &&
+           (cols >= SHORT_ROW || rows == 1 || rows_join(x, cols));
+}
+
+static gl_plane stage_for(void *stage, gl_dtype dtype, int64_t cols) {
+    return (gl_plane){stage, cols * gl_dtype_size(dtype), gl_dtype_size(dtype), dtype, false};
+}
+
+/* Gathers, converts and scatters a piece that fits the stages. */
+static void copy_staged(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
+    _Alignas(64) char gathered[STAGE_BYTES], converted[STAGE_BYTES];
+    gl_plane from = src, to = dst;
+    if (!is_ready(src, rows, cols)) {
+        from = stage_for(gathered, src.dtype, cols);
+        move(from, src, rows, cols);
+        if (src.swapped) swap_bytes(gathered, src.dtype, rows * cols);
+    }
+    if (!is_ready(dst, rows, cols)) to = stage_for(converted, dst.dtype, cols);
+    bool flat = rows_join(to, cols) && rows_join(from, cols);
+    isa->convert(&to, &from, flat ? 1 : rows, flat ? rows * cols : cols);
+    if (to.data == dst.data) return;
+    if (dst.swapped) swap_bytes(converted, dst.dtype, rows * cols);
+    move(dst, to, rows, cols);
+}
+
+void gl_copy_plane(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
+    if (cols == 1 || (rows > 1 && gl_abs(dst.rs) < gl_abs(dst.cs))) {
+        int64_t length = rows;
+        dst = transposed(dst), src = transposed(src), rows = cols, cols = length;
+    }
+    if (rows_join(dst, cols) && rows_join(src, cols)) cols *= rows, rows = 1;
+    if (is_ready(dst, rows, cols) && is_ready(src, rows, cols)) {
+        isa->convert(&dst, &src, rows, cols);
+        return;
+    }
+    /* Rows whose distance is a multiple of a large power of two compete for a few cache sets, so a
+     * transposition cannot fill many of them together. */
+    bool across = rows > 1 && src.rs != 0 && gl_abs(src.rs) < gl_abs(src.cs);
+    bool crowded = across && (dst.rs % 512 == 0 || gl_abs(src.rs) != gl_dtype_size(src.dtype));
+    if (dst.dtype == src.dtype && dst.swapped == src.swapped && !crowded) {
+        move(dst, src, rows, cols);
+        return;
+    }
+    int64_t room = STAGE_BYTES / gl_max(gl_dtype_size(dst.dtype), gl_dtype_size(src.dtype));
+    int64_t width = gl_min(cols, across ? room / gl_min(rows, 32) : room), height = room / width;
+    for (int64_t j = 0; j < cols; j += width)
+        for (int64_t i = 0; i < rows; i += height)
+            copy_staged(isa, plane_at(dst, i, j), plane_at(src, i, j), gl_min(height, rows - i),
+                        gl_min(width, cols - j));
+}
+
+/* Views in which the batch takes the place of the rows: of row `i`, or of all rows joined. */
+static gl_matrix along_batch(gl_matrix x, int64_t i) {
+    x = gl_matrix_at(x, 0, i, 0);
+    x.rs = x.bs;
+    return x;
+}
+
+void gl_copy_matrices(const gl_isa *isa, gl_matrix dst, gl_matrix src, int64_t batch, int64_t rows,
+                      int64_t cols) {
+    if (cols == 1 || (rows > 1 && gl_abs(dst.rs) < gl_abs(dst.cs))) {
+        int64_t length = rows;
+        dst = gl_matrix_transposed(dst), src = gl_matrix_transposed(src), rows = cols,
+        cols = length;
+    }
+    if (dst.rs == cols * dst.cs && src.rs == cols * src.cs) cols *= rows, rows = 1;
+    if (rows == 1 || (rows < batch && rows * cols < SMALL_MATRIX))
+        for (int64_t i = 0; i < rows; i++)
+            gl_copy_matrix(isa, along_batch(dst, i), along_batch(src, i), batch, cols);
+    else
+        for (int64_t index = 0; index < batch; index++)
+            gl_copy_matrix(isa, gl_matrix_at(dst, index, 0, 0), gl_matrix_at(src, index, 0, 0),
+                           rows, cols);
+}

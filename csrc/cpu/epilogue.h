@@ -1,0 +1,13 @@
+/* The one epilogue that every route ends with. */
+#pragma once
+
+#include "cpu/isa.h"
+
+/* Finishes and stores `batch` matrices of sums, whose rows are contiguous. May change the sums. */
+void gl_finish(const gl_isa *isa, const gl_epilogue *e, gl_matrix sums, int64_t batch, int64_t rows,
+               int64_t cols);
+
+/* Adds to `count` contiguous sums the partial results that follow them, `distance` elements apart,
+ * in a fixed order. `slices` counts the first too. */
+void gl_add_slices(const gl_isa *isa, gl_matrix first, int64_t count, int64_t slices,
+                   int64_t distance);

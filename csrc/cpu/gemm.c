@@ -1,0 +1,16 @@
+#include "cpu/cpu.h"
+#include "cpu/routes.h"
+
+static gl_status run(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
+    switch (plan->route) {
+    case GL_CPU_REFERENCE: return gl_cpu_reference(p, false, plan->threads);
+    case GL_CPU_TINY: return gl_cpu_tiny(p, plan);
+    default: return gl_cpu_blocked(p, plan);
+    }
+}
+
+gl_status gl_cpu_gemm(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
+    if (p->k > 0 && !plan->folded && !plan->transposed) return run(p, plan);
+    gl_gemm_problem planned = gl_cpu_gemm_as_planned(p, plan);
+    return run(&planned, plan);
+}

@@ -1,0 +1,67 @@
+/* The kernels that each instruction set provides. Their bodies are shared, in simd/. */
+#pragma once
+
+#include "plan/cpu.h"
+
+/* dst = alpha * (a b + earlier) for each of `batch` matrices, all in the sum type. With `add`,
+ * `earlier` is what dst held; else it is 0. The rows of dst are contiguous. */
+typedef struct {
+    int64_t batch, m, n, k;
+    gl_matrix a, b, dst;
+    int64_t b_panel; /* for `multiply`: elements from one tile's columns of b to the next tile's */
+    double alpha;
+    bool add;
+} gl_block;
+
+/* Part of a few rows of a symmetric matrix, with `a` at element (row, col). Vector v of x and of
+ * y starts at element v * pitch. Everything is in the sum type, and contiguous along a row. */
+typedef struct {
+    const void *a, *x;
+    void *y;
+    int64_t rs, pitch, vectors;
+    int64_t row, rows, col, cols; /* rows is at most GL_CPU_STRIP_ROWS */
+} gl_strip;
+
+typedef struct {
+    /* Needs contiguous rows of b, within a tile's columns. */
+    void (*multiply)(const gl_block *block);
+
+    /* Needs contiguous rows of a and columns of b. */
+    void (*dot)(const gl_block *block);
+
+    /* The epilogue of one matrix, all of whose operands are in the sum type. Column strides are 1,
+     * or 0 in c and bias. `e->out` may be `sums`. */
+    void (*combine)(const gl_epilogue *e, gl_matrix sums, int64_t rows, int64_t cols);
+
+    /* y[rows] += a x[cols], and y[cols] += a' x[rows]. */
+    void (*strip)(const gl_strip *strip);
+
+    /* y[rows] += a x[rows] for a square on the diagonal, of which one triangle is read. */
+    void (*corner)(const gl_strip *strip, bool upper);
+} gl_sum_kernels;
+
+/* Two-dimensional memory of any alignment, with strides in bytes. */
+typedef struct {
+    char *data;
+    int64_t rs, cs;
+    gl_dtype dtype;
+    bool swapped;
+} gl_plane;
+
+typedef struct {
+    const char *name;
+    int vector_bytes, tile_bytes;
+    double gflops;
+    gl_sum_kernels f32, f64;
+
+    /* Converts, or copies the bits of, contiguous rows in native byte order. */
+    void (*convert)(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols);
+} gl_isa;
+
+extern const gl_isa gl_isa_avx512, gl_isa_avx2, gl_isa_portable;
+
+const gl_isa *gl_isa_in_force(void);
+
+static inline const gl_sum_kernels *gl_kernels_for(const gl_isa *isa, gl_dtype sum) {
+    return sum == GL_F64 ? &isa->f64 : &isa->f32;
+}

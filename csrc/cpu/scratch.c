@@ -1,0 +1,48 @@
+#include "cpu/scratch.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "cpu/cpu.h"
+
+enum { HUGE_PAGE = 2 << 20, MOST_KEPT_BYTES = 128 << 20 };
+
+typedef struct {
+    int64_t bytes;
+    _Alignas(64) char data[];
+} block;
+
+static block *_Atomic kept;
+
+/* In a huge page a packed block spreads evenly over the sets of the second-level cache. */
+static block *allocate(int64_t bytes) {
+    int64_t alignment = bytes >= HUGE_PAGE / 8 ? HUGE_PAGE : 64;
+    int64_t total = gl_round_up(bytes + (int64_t)sizeof(block), alignment);
+    block *b = aligned_alloc(alignment, total);
+    if (!b) return NULL;
+    if (alignment == HUGE_PAGE) madvise(b, total, MADV_HUGEPAGE);
+    b->bytes = total - (int64_t)sizeof(block);
+    return b;
+}
+
+gl_status gl_take_scratch(int64_t bytes, char **scratch) {
+    *scratch = NULL;
+    if (bytes == 0) return GL_OK;
+    block *b = atomic_exchange(&kept, NULL);
+    if (!b || b->bytes < bytes) {
+        free(b);
+        b = allocate(bytes);
+    }
+    if (!b) return GL_FAIL(GL_NO_MEMORY, "cannot allocate %lld bytes of scratch", (long long)bytes);
+    *scratch = b->data;
+    return GL_OK;
+}
+
+void gl_return_scratch(char *scratch) {
+    if (!scratch) return;
+    block *b = (block *)(scratch - offsetof(block, data));
+    free(b->bytes > MOST_KEPT_BYTES ? b : atomic_exchange(&kept, b));
+}
+
+void gl_cpu_empty_cache(void) { free(atomic_exchange(&kept, NULL)); }

@@ -1,0 +1,64 @@
+/* Products whose vectors run along k: each output has a register of its own, added up at the end.
+ */
+
+#define DOT_ROWS 4
+
+INLINE void TYPED(dot_step)(int rows, int cols, bool partly, mask m, const real *a, int64_t a_rs,
+                            const real *b, int64_t b_cs, vec sums[DOT_ROWS][TILE_VECTORS]) {
+    vec column[TILE_VECTORS];
+    UNROLLED for (int j = 0; j < cols; j++) column[j] = TYPED(load)(b + j * b_cs, partly, m);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        vec row = TYPED(load)(a + i * a_rs, partly, m);
+        UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = TYPED(fma)(row, column[j], sums[i][j]);
+    }
+}
+
+INLINE void TYPED(dot_tile)(int rows, int cols, const gl_block *q, const real *a, const real *b,
+                            real *dst) {
+    vec sums[DOT_ROWS][TILE_VECTORS];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = (vec){0};
+    }
+    int64_t whole = q->k - q->k % LANES, a_rs = q->a.rs, b_cs = q->b.cs;
+    mask rest = TYPED(first)(q->k - whole);
+    for (int64_t l = 0; l < whole; l += LANES)
+        TYPED(dot_step)(rows, cols, false, rest, a + l, a_rs, b + l, b_cs, sums);
+    if (whole < q->k)
+        TYPED(dot_step)(rows, cols, true, rest, a + whole, a_rs, b + whole, b_cs, sums);
+
+    real alpha = (real)q->alpha;
+    UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int j = 0; j < cols; j++) {
+            real *out = dst + i * q->dst.rs + j;
+            *out = alpha * (TYPED(add_lanes)(sums[i][j]) + (q->add ? *out : 0)) + 0;
+        }
+    }
+}
+
+INLINE void TYPED(dot_band)(int rows, const gl_block *q, const real *a, const real *b, real *dst) {
+    for (int64_t j = 0; j < q->n; j += TILE_VECTORS) {
+        const real *columns = b + j * q->b.cs;
+        switch (q->n - j) {
+        case 1: TYPED(dot_tile)(rows, 1, q, a, columns, dst + j); break;
+#if TILE_VECTORS == 4
+        case 2: TYPED(dot_tile)(rows, 2, q, a, columns, dst + j); break;
+        case 3: TYPED(dot_tile)(rows, 3, q, a, columns, dst + j); break;
+#endif
+        default: TYPED(dot_tile)(rows, TILE_VECTORS, q, a, columns, dst + j); break;
+        }
+    }
+}
+
+static void TYPED(dot)(const gl_block *q) {
+    for (int64_t index = 0; index < q->batch; index++) {
+        const real *a = (real *)q->a.data + index * q->a.bs;
+        const real *b = (real *)q->b.data + index * q->b.bs;
+        real *dst = (real *)q->dst.data + index * q->dst.bs;
+        int64_t i = 0;
+        for (; i + DOT_ROWS <= q->m; i += DOT_ROWS)
+            TYPED(dot_band)(DOT_ROWS, q, a + i * q->a.rs, b, dst + i * q->dst.rs);
+        for (; i < q->m; i++) TYPED(dot_band)(1, q, a + i * q->a.rs, b, dst + i * q->dst.rs);
+    }
+}
+
+#undef DOT_ROWS

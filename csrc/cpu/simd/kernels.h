@@ -1,0 +1,31 @@
+/* Builds the table named ISA from the shared kernel bodies. The including file first defines
+ * ISA_NAME, ISA_GFLOPS, TILE_VECTORS (2 for 16 registers, 4 for 32), and over vectors.h:
+ *
+ *   mask, first_words(count)   selects the first 1 to WORDS four-byte words
+ *   load_words, store_words    touch only those words; the rest load as 0
+ *   fma_f32, fma_f64           a * b + c, fused where the hardware can
+ *   from_f16, to_f16           the latter rounds to nearest even
+ *   extend, shorten            between 16-bit and 32-bit lanes, for values under 2^16 */
+#pragma once
+
+#include "cpu/simd/convert.h"
+
+#define TYPED(name) name##_f32
+#define real float
+#define vec floats
+#include "cpu/simd/typed.h"
+
+#define TYPED(name) name##_f64
+#define real double
+#define vec doubles
+#include "cpu/simd/typed.h"
+
+const gl_isa ISA = {
+    .name = ISA_NAME,
+    .vector_bytes = VECTOR_BYTES,
+    .tile_bytes = TILE_VECTORS * VECTOR_BYTES,
+    .gflops = ISA_GFLOPS,
+    .f32 = {multiply_f32, dot_f32, combine_f32, strip_f32, corner_f32},
+    .f64 = {multiply_f64, dot_f64, combine_f64, strip_f64, corner_f64},
+    .convert = convert,
+};

@@ -1,0 +1,220 @@
+#include "cpu/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/integer.h"
+#include "core/interrupt.h"
+
+enum {
+    MOST_WORKERS = 255,
+    SPIN_NS = 200000, /* a thread waits awake this long, as waking one costs tens of microseconds */
+    DOZE_NS = 20000000, /* a caller that waits asleep polls for an interrupt this often */
+};
+
+typedef struct {
+    void (*task)(void *context, int64_t index, int worker);
+    void *context;
+    int64_t count;
+    _Atomic int64_t next;
+    atomic_bool cancelled;
+    int forks; /* their count when the job began */
+} job;
+
+/* One caller at a time owns the pool, and offers seats at its job. A worker that comes too late for
+ * a seat holds nobody up. Other callers, a signal handler that interrupted the owner included, work
+ * alone until the pool is free, so nobody ever blocks on it. */
+static struct {
+    atomic_bool owned;
+    int workers; /* only the owner touches this and `job` */
+    job *job;
+    _Alignas(64) atomic_int seats;
+    _Alignas(64) atomic_int finished;
+    atomic_int sleepers;
+    atomic_bool owner_sleeps;
+    pthread_mutex_t lock;
+    pthread_cond_t offered, done;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
+          .offered = PTHREAD_COND_INITIALIZER,
+          .done = PTHREAD_COND_INITIALIZER};
+
+static atomic_int chosen_threads, default_threads; /* 0 until set, and until first needed */
+static int forks;
+static _Thread_local job *current;
+static _Thread_local bool is_worker;
+
+/* A forked child has none of the workers, and may go on to narrow its affinity. */
+static void forget_workers(void) {
+    pool.owned = pool.owner_sleeps = false;
+    pool.workers = pool.seats = pool.finished = pool.sleepers = 0;
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.offered, NULL);
+    pthread_cond_init(&pool.done, NULL);
+    default_threads = 0;
+    forks++;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+static int count_default_threads(void) {
+    cpu_set_t allowed;
+    long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
+    const char *text = getenv("OMP_NUM_THREADS");
+    long wanted = text ? strtol(text, NULL, 10) : 0;
+    return (int)gl_max(1, wanted > 0 ? gl_min(wanted, count) : count);
+}
+
+int gl_get_num_threads(void) {
+    if (chosen_threads) return chosen_threads;
+    if (!default_threads) default_threads = count_default_threads();
+    return default_threads;
+}
+
+void gl_set_num_threads(int count) { chosen_threads = count; }
+
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Waits awake for `counter` to reach `least`, and says whether it did in time. Yielding lets the
+ * awaited thread run where there are more threads than cores. */
+static bool spin_until(const atomic_int *counter, int least) {
+    if (*counter >= least) return true;
+    for (int64_t end = now_ns() + SPIN_NS; now_ns() < end; sched_yield()) {
+        for (int i = 0; i < 128; i++) {
+            if (*counter >= least) return true;
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
+        }
+    }
+    return false;
+}
+
+static bool is_cancelled(job *j) {
+    /* If a signal handler forked, the child lacks the workers that held the other tasks. */
+    if (!j->cancelled && !is_worker && (gl_poll_interrupt() != GL_OK || j->forks != forks))
+        j->cancelled = true;
+    return j->cancelled;
+}
+
+bool gl_task_is_cancelled(void) { return current && is_cancelled(current); }
+
+/* Returns whether there may be more to do. */
+static bool run_next_task(job *j, int worker) {
+    int64_t index = j->next++;
+    if (index >= j->count) return false;
+    j->task(j->context, index, worker);
+    return j->next < j->count && !is_cancelled(j);
+}
+
+static int wait_for_seat(void) {
+    for (;;) {
+        if (!spin_until(&pool.seats, 1)) {
+            pthread_mutex_lock(&pool.lock);
+            pool.sleepers++;
+            if (pool.seats == 0) pthread_cond_wait(&pool.offered, &pool.lock);
+            pool.sleepers--;
+            pthread_mutex_unlock(&pool.lock);
+        }
+        int seat = pool.seats;
+        while (seat > 0)
+            if (atomic_compare_exchange_weak(&pool.seats, &seat, seat - 1)) return seat;
+    }
+}
+
+static void *serve(void *unused) {
+    is_worker = true;
+    for (;;) {
+        int seat = wait_for_seat();
+        current = pool.job;
+        while (!current->cancelled && run_next_task(current, seat)) continue;
+        pool.finished++;
+        if (pool.owner_sleeps) {
+            pthread_mutex_lock(&pool.lock);
+            pthread_cond_signal(&pool.done);
+            pthread_mutex_unlock(&pool.lock);
+        }
+    }
+    return unused;
+}
+
+/* Workers block the signals that are meant for the process, so those reach the user's threads. */
+static void start_workers(int count) {
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    for (; pool.workers < count && pthread_create(&thread, NULL, serve, NULL) == 0;
+         pool.workers++) {
+        pthread_setname_np(thread, "gemmlet");
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* Takes the pool if it is free, and says whether it was. */
+static bool offer_seats(job *j, int seats) {
+    if (pool.owned || atomic_exchange(&pool.owned, true)) return false;
+    pool.job = j;
+    pool.finished = 0;
+    pool.seats = seats;
+    int sleepers = pool.sleepers, missing = seats - (pool.workers - sleepers);
+    if (sleepers > 0 && missing > 0) {
+        pthread_mutex_lock(&pool.lock);
+        pthread_mutex_unlock(&pool.lock); /* whoever counted itself a sleeper now waits */
+        if (missing >= sleepers) pthread_cond_broadcast(&pool.offered);
+        for (int i = 0; missing < sleepers && i < missing; i++) pthread_cond_signal(&pool.offered);
+    }
+    if (pool.workers < seats) start_workers(seats);
+    return true;
+}
+
+static void doze(int joined) {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_sec += (end.tv_nsec + DOZE_NS) / 1000000000;
+    end.tv_nsec = (end.tv_nsec + DOZE_NS) % 1000000000;
+    pthread_mutex_lock(&pool.lock);
+    pool.owner_sleeps = true;
+    if (pool.finished < joined) pthread_cond_timedwait(&pool.done, &pool.lock, &end);
+    pool.owner_sleeps = false;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void release_pool(job *j, int seats) {
+    if (j->forks != forks) return;
+    int joined = seats - atomic_exchange(&pool.seats, 0);
+    while (!spin_until(&pool.finished, joined)) {
+        doze(joined);
+        if (pool.finished < joined && is_cancelled(j) && j->forks != forks) return;
+    }
+    pool.owned = false;
+}
+
+gl_status gl_parallel_for(int64_t count, int threads,
+                          void (*task)(void *context, int64_t index, int worker), void *context) {
+    job j = {.task = task, .context = context, .count = count, .forks = forks}, *outer = current;
+    int seats = (int)gl_min(gl_min(threads, count) - 1, MOST_WORKERS);
+    bool owner = false;
+    current = &j;
+    do {
+        if (seats > 0 && !owner) owner = offer_seats(&j, seats);
+    } while (run_next_task(&j, 0));
+    if (owner) release_pool(&j, seats);
+    current = outer;
+    return j.cancelled ? GL_FAIL(GL_INTERRUPTED, "interrupted") : GL_OK;
+}

@@ -1,0 +1,65 @@
+/* Batches of small matrices. One call of a kernel takes many of them, in place where it can, and
+ * otherwise through the stack. */
+#include "cpu/copy.h"
+#include "cpu/epilogue.h"
+#include "cpu/routes.h"
+#include "cpu/threads.h"
+
+typedef struct {
+    const gl_gemm_problem *p;
+    const gl_cpu_gemm_plan *plan;
+    const gl_isa *isa;
+} work;
+
+static gl_matrix staged(const gl_isa *isa, gl_matrix x, void *stage, gl_dtype sum, int64_t batch,
+                        int64_t rows, int64_t cols, bool by_columns) {
+    gl_matrix copy = by_columns ? gl_matrix_transposed(gl_dense_matrix(stage, sum, cols, rows))
+                                : gl_dense_matrix(stage, sum, rows, cols);
+    if (x.bs == 0) batch = 1, copy.bs = 0;
+    gl_copy_matrices(isa, copy, x, batch, rows, cols);
+    return copy;
+}
+
+static void multiply_step(const work *w, int64_t first, int64_t batch) {
+    _Alignas(64) char a[GL_CPU_TINY_BYTES], b[GL_CPU_TINY_BYTES], sums[GL_CPU_TINY_BYTES];
+    const gl_gemm_problem *p = w->p;
+    const gl_cpu_gemm_plan *plan = w->plan;
+    gl_dtype sum = gl_gemm_sum_dtype(p);
+    bool direct = gl_epilogue_only_scales(&p->epilogue, sum, p->n);
+    gl_block q = {.batch = batch,
+                  .m = p->m,
+                  .n = p->n,
+                  .k = p->k,
+                  .a = gl_matrix_at(p->a, first, 0, 0),
+                  .b = gl_matrix_at(p->b, first, 0, 0),
+                  .dst = direct ? gl_matrix_at(p->epilogue.out, first, 0, 0)
+                                : gl_dense_matrix(sums, sum, p->m, p->n),
+                  .b_panel = w->isa->tile_bytes / (sum == GL_F64 ? 8 : 4),
+                  .alpha = direct ? p->epilogue.alpha : 1};
+    if (plan->pack_a)
+        q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, !plan->dots && p->a.rs == 1);
+    if (plan->pack_b) q.b = staged(w->isa, q.b, b, sum, batch, p->k, p->n, plan->dots);
+    const gl_sum_kernels *kernels = gl_kernels_for(w->isa, sum);
+    (plan->dots ? kernels->dot : kernels->multiply)(&q);
+    if (direct) return;
+    gl_epilogue e = gl_epilogue_at(p->epilogue, first, 0, 0);
+    gl_finish(w->isa, &e, q.dst, batch, p->m, p->n);
+}
+
+static void run_task(void *context, int64_t task, int worker) {
+    (void)worker;
+    const work *w = context;
+    int64_t first = task * w->plan->task_batch,
+            end = gl_min(first + w->plan->task_batch, w->p->batch);
+    for (; first < end; first += w->plan->step_batch)
+        multiply_step(w, first, gl_min(w->plan->step_batch, end - first));
+}
+
+gl_status gl_cpu_tiny(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
+    work w = {p, plan, gl_isa_in_force()};
+    if (p->batch > plan->task_batch)
+        return gl_parallel_for(gl_ceil_div(p->batch, plan->task_batch), plan->threads, run_task,
+                               &w);
+    run_task(&w, 0, 0);
+    return GL_OK;
+}

@@ -1,0 +1,87 @@
+/* The CPU planner, against invented processors. */
+#include "cpu_operands.h"
+
+static const gl_cpu server = {16, 90, 64, 256, 2 << 20};
+
+/* Plans never touch the data. */
+static gl_gemm_problem product(gl_dtype t, int64_t batch, int64_t m, int64_t n, int64_t k) {
+    static double data;
+    return (gl_gemm_problem){m,
+                             n,
+                             k,
+                             batch,
+                             {&data, k, 1, m * k, t},
+                             {&data, n, 1, k * n, t},
+                             {.out = {&data, n, 1, m * n, t}, .alpha = 1},
+                             GL_FULL};
+}
+
+static gl_cpu_gemm_plan plan_on(const gl_cpu *cpu, gl_gemm_problem p) {
+    gl_cpu_gemm_plan plan;
+    CHECK(gl_plan_cpu_gemm(&p, cpu, NULL, &plan) == GL_OK);
+    return plan;
+}
+
+static bool takes(const char *kernel, gl_gemm_problem p) {
+    return strcmp(plan_on(&server, p).kernel, kernel) == 0;
+}
+
+static void check_routes(void) {
+    CHECK(takes("tiny", product(GL_F32, 1000000, 3, 3, 3)));
+    CHECK(takes("packed", product(GL_F16, 1, 512, 512, 512)));
+    CHECK(takes("skinny", product(GL_F32, 1, 1, 4096, 4096)));
+    CHECK(takes("dot", product(GL_F64, 1, 4096, 1, 4096)));
+    gl_gemm_problem by_columns = product(GL_F32, 1, 4096, 1, 4096);
+    by_columns.a = gl_matrix_transposed(by_columns.a);
+    CHECK(takes("skinny", by_columns) && !plan_on(&server, by_columns).pack_b);
+    gl_gemm_problem shared = product(GL_F32, 500, 1, 512, 512);
+    shared.b.bs = 0;
+    CHECK(takes("packed", shared) && plan_on(&server, shared).folded);
+
+    gl_cpu_gemm_plan small = plan_on(&server, product(GL_F16, 1, 32, 32, 32));
+    CHECK(small.threads == 1 && small.workspace_bytes == 0);
+    CHECK(plan_on(&server, product(GL_F32, 1, 16, 16, 1 << 22)).slices >= server.threads);
+}
+
+static void check_refusals(void) {
+    gl_gemm_problem p = product(GL_F32, 1, 33, 2, 2);
+    gl_cpu_gemm_plan plan;
+    CHECK(gl_plan_cpu_gemm(&p, &server, "tiny", &plan) == GL_BAD_VALUE);
+    CHECK(strstr(gl_error_message(), "kernel 'tiny' cannot") == gl_error_message());
+    CHECK(gl_plan_cpu_gemm(&p, &server, "strips", &plan) == GL_BAD_VALUE);
+    CHECK(strstr(gl_error_message(), "unknown kernel 'strips'") == gl_error_message());
+    gl_symv_problem symv = {2, 2, p.b, p.b, p.epilogue};
+    gl_cpu_symv_plan symv_plan;
+    CHECK(gl_plan_cpu_symv(&symv, &server, "packed", &symv_plan) == GL_BAD_VALUE);
+    CHECK(gl_cpu_force_isa("abacus") == GL_BAD_VALUE);
+}
+
+/* Sides of 1 to 2^20, evenly spread over the powers of two. */
+static int64_t random_length(void) { return 1 + random_below((int64_t)1 << random_below(21)); }
+
+static void check_any_shape(void) {
+    gl_gemm_problem p =
+        product((gl_dtype)random_below(4), random_below(2) ? 1 : 1 + random_below(99),
+                random_length(), random_length(), random_length());
+    if (random_below(2)) p.a.rs = 1, p.a.cs = p.m;
+    if (random_below(2)) p.b.rs = 1, p.b.cs = p.k;
+    gl_cpu alone = server;
+    alone.threads = 1;
+    gl_cpu_gemm_plan one = plan_on(&alone, p), many = plan_on(&server, p);
+    CHECK(one.route == many.route && one.transposed == many.transposed && one.dots == many.dots);
+    CHECK(one.slice_k == many.slice_k && one.step_k == many.step_k);
+
+    /* Scratch has a bound that no size moves. */
+    for (int growth = 0; growth < 3; growth++, p.m *= 10, p.n *= 10, p.k *= 10, p.batch *= 10) {
+        if ((double)p.batch * (double)p.m * (double)p.n * (double)p.k > 0x1p60) break;
+        CHECK(plan_on(&alone, p).workspace_bytes <= 16 << 20);
+        CHECK(plan_on(&server, p).workspace_bytes <= server.threads * (8 << 20));
+    }
+}
+
+int main(void) {
+    check_routes();
+    check_refusals();
+    for (int i = 0; i < 20000; i++) check_any_shape();
+    return check_result();
+}
