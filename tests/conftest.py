@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 import gemmlet as gl
+from targets import BACKENDS
 
 # JAX would otherwise take most of the GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -17,11 +18,6 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail, rather than skip, tests that need a GPU"
     )
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a CUDA device")
-    config.addinivalue_line("markers", "large: too big to run under a sanitizer")
 
 
 def pytest_runtest_setup(item):
@@ -34,6 +30,16 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """Like `device`, but gives "cpu" once for each instruction set, with that set in force."""
+    name, _, isa = request.param.partition("_")
+    best = gl._native.cpu_isas()[0]
+    gl._native.force_cpu_isa(isa or best)
+    yield name
+    gl._native.force_cpu_isa(best)
 
 
 @pytest.fixture

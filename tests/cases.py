@@ -1,0 +1,230 @@
+"""The one list of GEMM cases, which every device, instruction set and kernel runs.
+
+A family is the set of shapes that one kind of kernel is made for. Every variant (types, layouts,
+epilogues, known pitfalls) appears in every family, so that it reaches the kernels that refuse other
+shapes.
+"""
+
+from dataclasses import dataclass, fields, replace
+from itertools import cycle, product
+
+from operands import FLOATS
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    m: int
+    n: int
+    k: int
+    batch: tuple[int, ...] = ()
+    dtype: str = "float32"  # of a, and by default of b
+    b_dtype: str | None = None
+    out_dtype: str | None = None
+    term_dtype: str | None = None  # of c and bias; by default the result's
+    a: str = ""  # layouts, in the words of operands.element_strides
+    b: str = ""
+    out: str = ""
+    term: str = ""  # of c and bias
+    trans: str = ""  # which of trans_a, trans_b and trans_c are passed
+    shared: str = ""  # "a" or "b": one matrix serves the whole batch
+    shifted: str = ""  # the operand that starts one element into its buffer
+    c: str | None = None  # "full", "matrix", "row", "column", "scalar"; or "out" for in place
+    bias: str | None = None
+    alpha: float = 1.0  # at 0, a and b are NaN
+    beta: float | None = None  # at 0, c is NaN
+    activation: str | None = None
+    precision: str = "full"
+    trap: str | None = None  # special values in place of small integers; see problems.TRAPS
+
+    def __repr__(self):
+        changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
+        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+
+# (m, n, k, batch). The first of a family suits 16-byte accesses but still has partial tiles.
+SHAPES = {
+    "general": [
+        (136, 200, 72, ()),
+        (67, 45, 93, ()),
+        (129, 257, 65, ()),
+        (128, 128, 128, ()),
+        (33, 70, 2050, ()),
+        (261, 35, 1, ()),
+        (40, 48, 520, (2,)),
+    ],
+    "tiny": [
+        (4, 8, 16, (130,)),
+        (3, 3, 3, (1001,)),
+        (5, 7, 3, (257,)),
+        (31, 17, 29, (9,)),
+        (2, 2, 2, (2051,)),
+        (4, 1, 4, (700,)),
+        (8, 8, 8, (67,)),
+        (1, 9, 5, (300,)),
+        (32, 32, 32, (5,)),
+        (6, 6, 6, (3, 41)),
+        (4, 4, 4, (513,)),
+        (16, 16, 16, (33,)),
+        (12, 12, 12, (50,)),
+        (24, 24, 24, (11,)),
+        (13, 1, 32, (99,)),
+        (2, 3, 4, ()),
+    ],
+    "tall": [
+        (2056, 8, 16, ()),
+        (5003, 3, 3, ()),
+        (1501, 7, 13, ()),
+        (4, 3001, 4, ()),
+        (1100, 16, 16, ()),
+        (4099, 1, 5, ()),
+        (1027, 15, 1, ()),
+    ],
+    "gram": [
+        (8, 16, 4104, ()),
+        (3, 3, 20011, ()),
+        (5, 12, 3001, ()),
+        (1, 1, 30007, ()),
+        (16, 16, 4096, ()),
+        (9, 1, 4097, ()),
+    ],
+    "thin": [
+        (8, 520, 136, ()),
+        (1, 515, 203, ()),
+        (3, 67, 2051, ()),
+        (517, 4, 130, ()),
+        (16, 256, 256, ()),
+        (301, 1, 300, ()),
+        (11, 1031, 45, ()),
+    ],
+}
+
+FUSED = {"alpha": -2.0, "beta": 0.5, "c": "full", "bias": "row"}
+
+TYPES = [
+    *({"dtype": a, "b_dtype": b} for a, b in product(FLOATS, repeat=2) if a != b),
+    *({"dtype": a, "out_dtype": out} for a, out in product(FLOATS, repeat=2) if a != out),
+    *({"dtype": "float16", "term_dtype": dtype, **FUSED} for dtype in FLOATS[1:]),
+    {"term_dtype": "float64", **FUSED},
+    {"term_dtype": "float16", "out_dtype": "bfloat16", **FUSED},
+    {"dtype": "float64", "term_dtype": "float32", **FUSED},
+    *({"precision": precision} for precision in ("ieee", "tf32", "half")),
+    *({"dtype": "bfloat16", "precision": precision} for precision in ("tf32", "half")),
+    *({"dtype": "float16", "precision": precision} for precision in ("tf32", "half")),
+]
+
+LAYOUTS = [
+    *({name: "strided"} for name in ("a", "b", "out")),
+    *({name: "upside_down"} for name in ("a", "b", "out")),
+    *(
+        {"a": layout, "b": layout, "out": layout, "term": layout, **FUSED}
+        for layout in ("col", "padded", "col padded", "aligned", "col aligned", "reversed")
+    ),
+    {"a": "aligned", "b": "col aligned", "out": "aligned", "dtype": "bfloat16"},
+    {"a": "col padded", "b": "padded", "out": "padded", "dtype": "float16"},
+    {"trans": "c", **FUSED},
+    {"trans": "abc", "c": "column", "bias": "row"},
+    {"c": "full", "term": "col"},
+]
+
+EPILOGUES = [
+    {"alpha": 0.25},
+    *({"c": shape, "beta": -1.5} for shape in ("full", "row", "column", "scalar", "out")),
+    *({"bias": shape} for shape in ("full", "row", "column", "scalar")),
+    {"alpha": -2.0, "trans": "b", "c": "column", "bias": "row", "activation": "relu"},
+    {"c": "out", "out": "col padded", "dtype": "float16", "activation": "relu"},
+    {"c": "out", "dtype": "float64", "bias": "column"},
+    *({"dtype": t, "alpha": 0.125, "bias": "row", "activation": "gelu"} for t in FLOATS),
+    {"alpha": 0.1, "beta": 1 / 3, "c": "full", "dtype": "float64"},
+]
+
+# A family that has batches of its own keeps them.
+BATCHES = [
+    {"shared": "a", "c": "matrix"},
+    {"shared": "b", "bias": "row"},
+    {"shared": "b", "trans": "a", "dtype": "float16"},
+    {"a": "gapped", "b": "gapped", "out": "gapped", "c": "out"},
+    {"a": "reversed", "out": "reversed"},
+    {"a": "batch_last", "b": "batch_last", "out": "batch_last"},
+    {"a": "interleaved", "b": "col interleaved", "out": "interleaved", "dtype": "bfloat16"},
+    {"dtype": "float64", **FUSED},
+]
+
+# Inputs that have broken other libraries. Each runs on two shapes of every family.
+PITFALLS = [
+    {"batch": (3,), "trans": "a"},
+    {"batch": (3,), "trans": "b"},
+    {"batch": (3,), "out": "interleaved"},
+    {"batch": (1,), "a": "wild", "b": "wild", "out": "wild", "term": "wild", **FUSED},
+    {"a": "padded"},
+    {"c": "full", "beta": 0.0},
+    {"c": "out", "beta": 0.0},
+    {**FUSED, "alpha": 0.0},
+    {"trap": "eleven_bits_and_a_half"},
+    {"trap": "overflowing_partial_sums", "dtype": "float16"},
+    {"trap": "rounding_before_c", "dtype": "float16", "c": "full"},
+    {"trap": "not_finite"},
+    {"trap": "not_finite", "dtype": "bfloat16", "activation": "relu"},
+]
+
+SHIFTS = [
+    {"shifted": name, "dtype": dtype, **FUSED}
+    for name, dtype in product(("a", "b", "c", "bias", "out"), ("float16", "float32"))
+] + [{"shifted": name, "dtype": "float64"} for name in ("a", "b", "out")]
+
+
+def _family(shapes):
+    plain = [Case(*shape) for shape in shapes]
+    aligned, others = plain[0], cycle(plain[1:])
+    for i, case in enumerate(plain):
+        for j, trans in enumerate(("", "a", "b", "ab")):
+            yield replace(case, trans=trans)
+            yield replace(case, trans=trans, dtype=("float16", "bfloat16", "float64")[(i + j) % 3])
+    for variant, case in zip(TYPES + LAYOUTS + EPILOGUES, cycle(plain)):
+        yield replace(case, **variant)
+    for variant, case in zip(BATCHES, cycle(plain)):
+        yield replace(case, batch=case.batch or (3,), **variant)
+    for variant in PITFALLS:
+        yield replace(aligned, **variant)
+        yield replace(next(others), **variant)
+    for variant in SHIFTS:
+        yield replace(aligned, **variant)
+
+
+CASES = {family: list(_family(shapes)) for family, shapes in SHAPES.items()}
+
+CASES["edge"] = [
+    *(Case(16, 16, 0, dtype=dtype) for dtype in FLOATS),
+    Case(5, 130, 0, (2,), **FUSED, activation="relu"),
+    Case(5, 7, 0, c="out", beta=2.0),
+    Case(0, 5, 3),
+    Case(5, 0, 3, **FUSED),
+    Case(4, 5, 3, (0,)),
+    Case(4, 5, 3, (2, 0, 3)),
+    *(Case(1, 1, 1, (65536,), dtype=dtype) for dtype in FLOATS),
+    Case(2, 1, 2, (70001,), **FUSED),
+    Case(1, 1, 1, trap="eleven_bits_and_a_half"),
+    Case(1, 1, 2, dtype="float16", trap="overflowing_partial_sums"),
+    Case(48, 40, 8192, dtype="float16", trap="overflowing_partial_sums"),
+    *(
+        Case(m, n, k, dtype=dtype, a=layout, b=layout, out=layout)
+        for m, n, k in product((1, 40), repeat=3)
+        for dtype, layout in (("float32", "wild"), ("float16", "col wild"))
+    ),
+    Case(5, 4, 3, (2, 3, 2), a="padded", b="gapped", out="interleaved", **FUSED),
+    Case(35, 34, 33, (2, 1, 3), a="reversed", out="batch_last", shared="b"),
+    Case(3, 2, 4, (1,) * 12 + (2, 3)),
+]
+
+# Big enough for the planners to choose their fastest routes, and for several rounds of tiles.
+CASES["large"] = [
+    Case(1100, 1030, 1050, trans="b", **FUSED),
+    Case(1025, 1023, 515, dtype="float16"),
+    Case(515, 1031, 600, dtype="float64", trans="a"),
+    Case(260, 270, 16400, trans="a"),
+    Case(300, 260, 280, (5,), dtype="bfloat16", out_dtype="float32"),
+    Case(2, 2, 2, (300_001,)),
+    Case(2_200_001, 1, 2),
+    Case(1, 2_200_001, 1, dtype="float16"),
+    Case(4, 3, 600_001, trans="a"),
+    Case(5, 2050, 2100, trans="b"),
+]

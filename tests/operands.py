@@ -1,0 +1,161 @@
+"""Test operands: any layout, on any device, with poison in every byte that is not an element."""
+
+import ml_dtypes
+import numpy as np
+
+import gemmlet as gl
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # importing ml_dtypes also teaches NumPy the name
+
+GUARD_BYTES = 1024
+POISON = 0xFF  # a NaN in every float type
+
+
+def integers(shape, dtype="float32", seed=0):
+    """Values so small that sums of their products are exact, in any order."""
+    return np.random.default_rng(seed).integers(-3, 4, shape, np.int8).astype(dtype)
+
+
+def normal(shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def promoted(a, b):
+    """The result type of a product, given the names of its operands' types."""
+    return a if a == b else "float64" if "float64" in (a, b) else "float32"
+
+
+def put(values, device):
+    """A copy of `values` on a device: a NumPy array on the CPU, a Tensor on a GPU."""
+    return np.array(values) if device == "cpu" else gl.asarray(values, device=device)
+
+
+def fetch(array):
+    return array.numpy() if isinstance(array, gl.Tensor) else np.asarray(array)
+
+
+def exact(array):
+    return fetch(array).astype(np.float64, order="C")
+
+
+def bits(array):
+    array = fetch(array)
+    return array.view(f"u{array.itemsize}")
+
+
+def assert_equal(result, expected):
+    """Equal shapes and values. A NaN passes only where one is expected."""
+    __tracebackhide__ = True
+    result, expected = exact(result), exact(expected)
+    if not np.array_equal(result, expected):
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def element_strides(shape, layout):
+    """Strides for a layout, which is named by any number of these words:
+
+    col          the last two axes are stored transposed
+    interleaved  the batch axes lie between those two
+    batch_last   the batch axes are the fastest
+    padded       rows have 3 unused elements
+    aligned      rows are padded to a multiple of 8 elements
+    gapped       matrices have 5 unused elements between them
+    strided      every other element is unused
+    reversed     every stride is negative
+    upside_down  the slower matrix stride is negative
+    wild         axes of length 1 have an absurd stride
+    """
+    words, axes = layout.split(), list(range(len(shape)))
+    batch, matrix = axes[:-2], axes[-2:][:: -1 if "col" in words else 1]
+    if "interleaved" in words:
+        order = matrix[:1] + batch + matrix[1:]
+    else:
+        order = matrix + batch if "batch_last" in words else batch + matrix
+
+    strides, step = [0] * len(shape), 2 if "strided" in words else 1
+    for position, axis in enumerate(reversed(order)):
+        strides[axis], step = step, step * max(shape[axis], 1)
+        if position == 0:
+            step += 3 * ("padded" in words) + (-step % 8 + 8) * ("aligned" in words)
+        step += 5 * (position == 1 and "gapped" in words)
+        if "reversed" in words or ("upside_down" in words and axis == matrix[0]):
+            strides[axis] *= -1
+        if "wild" in words and shape[axis] == 1:
+            strides[axis] = (-1) ** axis * (2**40 + 1)
+    return strides
+
+
+class Buffer:
+    """A copy of flat host memory on a device, from which views are cut."""
+
+    def __init__(self, flat, device):
+        self.device, self.dtype = device, flat.dtype
+        if device == "cpu":
+            # As aligned as device memory is, so that an offset means the same on both.
+            raw = np.empty(flat.nbytes + 256, np.uint8)
+            self.memory = raw[-raw.ctypes.data % 256 :][: flat.nbytes].view(flat.dtype)
+            self.memory[:] = flat
+        else:
+            self.memory = gl.asarray(flat, device=device)
+
+    def view(self, start, shape, strides):
+        if self.device == "cpu":
+            return view_of(self.memory, start, shape, strides)
+        size = self.dtype.itemsize
+        return gl.from_pointer(
+            self.memory.ptr + start * size,
+            shape,
+            self.dtype,
+            strides=tuple(stride * size for stride in strides),
+            device=self.device,
+            owner=self.memory,
+        )
+
+    def read(self):
+        gl.synchronize(self.device)  # `memory` knows nothing of writes through views of it
+        return np.array(fetch(self.memory))
+
+
+def view_of(flat, start, shape, strides):
+    """A view of a flat NumPy array. `start` and `strides` count elements."""
+    size = flat.itemsize
+    return np.ndarray(shape, flat.dtype, flat, start * size, [stride * size for stride in strides])
+
+
+class Operand:
+    """`values` laid out between guard bands, `shift` elements past an aligned address.
+
+    `array` is the view to pass to gemmlet.
+    """
+
+    def __init__(self, values, device, layout="", shift=0):
+        values = np.asarray(values)
+        strides = element_strides(values.shape, layout)
+        reach = [s * max(n - 1, 0) for s, n in zip(strides, values.shape, strict=True)]
+        guard = GUARD_BYTES // values.itemsize
+        start = guard + shift - sum(r for r in reach if r < 0)
+        length = start + sum(r for r in reach if r > 0) + 1 + guard
+
+        self._place = (start, values.shape, strides)
+        self._original = np.full(length * values.itemsize, POISON, np.uint8).view(values.dtype)
+        view_of(self._original, *self._place)[...] = values
+        self._buffer = Buffer(self._original, device)
+        self.array = self._buffer.view(*self._place)
+
+    @classmethod
+    def poisoned(cls, shape, dtype, device, layout="", shift=0):
+        return cls(np.full(shape, np.nan, dtype), device, layout, shift)
+
+    def read(self):
+        """The elements as they are now. Fails if anything round or between them was written."""
+        flat = self._buffer.read()
+        elements = view_of(flat, *self._place)
+        values = elements.copy()
+        elements[...] = view_of(self._original, *self._place)
+        stray = np.flatnonzero(bits(flat) != bits(self._original)) - self._place[0]
+        assert not stray.size, f"{stray.size} writes outside the operand, at offsets {stray[:8]}"
+        return values
+
+    def assert_untouched(self):
+        assert np.array_equal(bits(self._buffer.read()), bits(self._original)), "it was written"

@@ -1,0 +1,164 @@
+"""Turns a case into operands on a device, runs it and checks the result against float64."""
+
+import numpy as np
+
+import gemmlet as gl
+from operands import Operand, assert_equal, integers, normal, promoted
+from targets import accepted
+
+
+def eleven_bits_and_a_half(a, b, c):
+    """1024.5 times 1, which TF32 or one float16 product cannot give."""
+    a[...], b[...] = 1024.5, 0
+    b[..., -1, :] = 1
+
+
+def overflowing_partial_sums(a, b, c):
+    """[300, 300] . [300, -300], its halves far apart: 0, unless a partial sum is float16."""
+    run = min(b.shape[-2] // 2, 1024)
+    a[...], b[...] = 300, 0
+    b[..., :run, :] = 300
+    b[..., b.shape[-2] - run :, :] = -300
+
+
+def rounding_before_c(a, b, c):
+    """Sums that a 16-bit type cannot hold until c has been added."""
+    a[..., 0], b[..., 0, :], c[...] = 4096, 1, -4096
+
+
+def not_finite(a, b, c):
+    """Each of these must reach its own row or column and no other."""
+    a[..., -1, -1], a[..., 0, 0], b[..., b.shape[-2] // 2, -1] = np.inf, np.nan, -np.inf
+
+
+TRAPS = {
+    trap.__name__: trap
+    for trap in (eleven_bits_and_a_half, overflowing_partial_sums, rounding_before_c, not_finite)
+}
+
+
+def is_exact(case):
+    """Whether small integers leave the case with one right answer."""
+    return case.activation != "gelu" and case.alpha * 8 % 1 == 0 and not may_sum_in_half(case)
+
+
+def may_sum_in_half(case):
+    return case.precision == "half" and case.dtype == "float16"
+
+
+class Problem:
+    """A case with its inputs in `memory`: small integers if `exact`, else normal deviates."""
+
+    def __init__(self, case, memory, exact):
+        self.case, self.memory = case, memory
+        b_dtype = case.b_dtype or case.dtype
+        self.dtype = case.out_dtype or promoted(case.dtype, b_dtype)
+        rows, columns = (case.n, case.m) if "c" in case.trans else (case.m, case.n)
+        self.shape = (*case.batch, rows, columns)
+        term_shapes = {
+            "full": self.shape,
+            "out": self.shape,
+            "matrix": (rows, columns),
+            "row": (columns,),
+            "column": (rows, 1),
+            "scalar": (),
+        }
+
+        draw = integers if exact else normal
+        a_batch, b_batch = (() if name == case.shared else case.batch for name in "ab")
+        a = draw((*a_batch, case.m, case.k), case.dtype, seed=1)
+        b = draw((*b_batch, case.k, case.n), b_dtype, seed=2)
+        c, bias = (
+            np.array(draw(term_shapes[shape], case.term_dtype or self.dtype, seed))
+            if shape
+            else None
+            for seed, shape in enumerate((case.c, case.bias), start=3)
+        )
+        if case.trap:
+            TRAPS[case.trap](a, b, c)
+        self.expected = self._exact_result(a, b, c, bias) if exact else None
+        if case.alpha == 0:
+            a[...] = b[...] = np.nan
+        if case.beta == 0:
+            c[...] = np.nan
+
+        a, b = a.mT if "a" in case.trans else a, b.mT if "b" in case.trans else b
+        self.values = {"a": a, "b": b, "c": c, "bias": bias}
+        self.inputs = {
+            name: Operand(self.values[name], memory, layout, name == case.shifted)
+            for name, layout in {
+                "a": case.a,
+                "b": case.b,
+                "c": case.term,
+                "bias": case.term,
+            }.items()
+            if self.values[name] is not None
+        }
+        self.keywords = {
+            "alpha": case.alpha,
+            "beta": case.beta,
+            "activation": case.activation,
+            "precision": case.precision,
+            **{f"trans_{name}": True for name in case.trans},
+        }
+        self._out = None
+        self._passed = set()
+
+    @np.errstate(invalid="ignore")
+    def _exact_result(self, a, b, c, bias):
+        case = self.case
+        result = case.alpha * (a.astype(np.float64) @ b.astype(np.float64))
+        result = result.mT if "c" in case.trans else result
+        if c is not None:
+            result = result + (1.0 if case.beta is None else case.beta) * c.astype(np.float64)
+        if bias is not None:
+            result = result + bias.astype(np.float64)
+        return (np.maximum(result, 0) if case.activation == "relu" else result).astype(self.dtype)
+
+    def _fresh_out(self):
+        case = self.case
+        values = self.values["c"] if case.c == "out" else np.full(self.shape, np.nan, self.dtype)
+        if case.trap == "not_finite":  # NaN would pass for a result
+            values = np.full(self.shape, 12345, self.dtype)
+        return Operand(values, self.memory, case.out, case.shifted == "out")
+
+    def run(self, device, kernel):
+        """Checks the kernel's result and returns True, or returns False if it refuses the case."""
+        out, self._out = self._out or self._fresh_out(), None
+        arrays = {name: operand.array for name, operand in self.inputs.items()}
+        if self.case.c == "out":
+            arrays["c"] = out.array
+        operation = gl.gemm_batched if self.case.batch else gl.gemm
+        if not accepted(
+            operation, **arrays, **self.keywords, out=out.array, device=device, kernel=kernel
+        ):
+            self._out = out
+            return False
+
+        result = out.read()
+        if (digest := hash(result.tobytes())) not in self._passed:
+            if self.expected is not None:
+                assert_equal(result, self.expected)
+            else:
+                gl.testing.assert_gemm_close(result, **self.values, **self.keywords)
+            self._passed.add(digest)
+        return True
+
+
+def run_all(problems, device, kernel):
+    """Returns how many problems the kernel took. Fails, quoting the first few, if any is wrong."""
+    __tracebackhide__ = True
+    taken, failures = 0, []
+    for problem in problems:
+        try:
+            taken += problem.run(device, kernel)
+        except (AssertionError, ValueError, TypeError) as error:
+            failures.append((problem.case, f"{type(error).__name__}: {error}"))
+        except gl.DeviceError as error:
+            error.add_note(f"in {problem.case}")
+            raise
+    if failures:
+        lines = [f"{len(failures)} of {len(failures) + taken} cases failed"]
+        lines += [f"{case}\n{message[:600]}" for case, message in failures[:2]]
+        raise AssertionError("\n".join(lines + [str(case) for case, _ in failures[2:12]]))
+    return taken

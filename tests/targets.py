@@ -1,0 +1,59 @@
+"""The back ends and kernels that tests are forced through."""
+
+import pytest
+
+import gemmlet as gl
+
+CPU_BACKENDS = [f"cpu_{isa}" for isa in gl._native.cpu_isas()]
+BACKENDS = [*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)]
+
+KERNELS = {
+    "cpu": ["auto", "reference", "packed", "tiny", "skinny", "dot"],
+    "cuda": ["auto", "reference", "tiled", "cublas", "split", "tiny", "tall", "gram", "thin"],
+}
+
+# (backend, kernel). The CPU's reference kernel is the same code under every instruction set.
+TARGETS = [
+    (backend, kernel)
+    for backend in [*CPU_BACKENDS, "cuda"]
+    for kernel in KERNELS[backend.partition("_")[0]]
+    if kernel != "reference" or backend not in CPU_BACKENDS[1:]
+]
+
+
+def param(backend, *values, marks=()):
+    """Test parameters that start with a back end, and are marked if that is the GPU."""
+    return pytest.param(backend, *values, marks=[*marks, *[pytest.mark.gpu] * (backend == "cuda")])
+
+
+every_kernel = pytest.mark.parametrize(
+    ("backend", "kernel"), [param(*target) for target in TARGETS], indirect=["backend"]
+)
+
+
+def takes_everything(device, kernel):
+    return kernel in ("auto", "reference", "tiled") or (device == "cpu" and kernel != "tiny")
+
+
+def skip_if_absent(kernel):
+    """Skips a test of a kernel that a working GPU may lack."""
+    if kernel == "split" and gl.device_info("cuda").capability != (9, 0):
+        pytest.skip("the split kernel needs Hopper")
+    if kernel == "cublas":
+        from cuda import pathfinder
+
+        try:
+            pathfinder.load_nvidia_dynamic_lib("cublasLt")
+        except pathfinder.DynamicLibNotFoundError:
+            pytest.skip("needs cuBLAS")
+
+
+def accepted(operation, *operands, kernel, **keywords):
+    """Makes the call, and says whether the forced kernel took the problem."""
+    try:
+        operation(*operands, kernel=kernel, **keywords)
+    except ValueError as error:
+        if str(error).startswith(f"kernel '{kernel}' cannot"):
+            return False
+        raise
+    return True

@@ -1,0 +1,174 @@
+"""Forces the case list through every kernel.
+
+To check the CUDA kernels' accesses:
+
+    compute-sanitizer python -m pytest tests/test_cases.py -m "gpu and not large" -k exact
+"""
+
+import functools
+import mmap
+from itertools import product
+
+import numpy as np
+import pytest
+
+import gemmlet as gl
+from cases import CASES, SHAPES
+from operands import Operand, assert_equal, element_strides, exact, integers, put
+from problems import Problem, is_exact, run_all
+from targets import (
+    CPU_BACKENDS,
+    KERNELS,
+    TARGETS,
+    accepted,
+    every_kernel,
+    param,
+    skip_if_absent,
+    takes_everything,
+)
+
+# The families that each choosy kernel is made for, and the share of their cases that it must take.
+HOMES = {
+    "cublas": dict.fromkeys(SHAPES, 0.4),
+    "split": {"general": 0.4},
+    "tiny": {"tiny": 0.6},
+    "tall": {"tall": 0.4},
+    "gram": {"gram": 0.4},
+    "thin": {"thin": 0.4},
+}
+
+
+@functools.lru_cache(maxsize=1)  # the tests of one list are adjacent
+def problems_of(family, data, memory):
+    if data == "exact":
+        return [Problem(case, memory, exact=True) for case in CASES[family] if is_exact(case)]
+    return [Problem(case, memory, exact=False) for case in CASES[family] if not case.trap]
+
+
+def list_runs():
+    for family, data, (backend, kernel) in product(CASES, ("exact", "random"), TARGETS):
+        if family != "large":
+            yield param(backend, kernel, family, data)
+        elif data == "exact" and (backend == "cuda" or kernel == "auto"):
+            yield param(backend, kernel, family, data, marks=[pytest.mark.large])
+
+
+@pytest.mark.parametrize(
+    ("backend", "kernel", "family", "data"), list(list_runs()), indirect=["backend"]
+)
+def test_list(backend, kernel, family, data):
+    skip_if_absent(kernel)
+    problems = problems_of(family, data, backend)
+    taken = run_all(problems, backend, kernel)
+    share = 1 if takes_everything(backend, kernel) else HOMES[kernel].get(family, 0)
+    assert taken >= share * len(problems), f"the kernel took {taken} of {len(problems)} cases"
+
+
+@pytest.mark.parametrize("family", [*SHAPES, "edge"])
+def test_inputs_are_never_written(device, family):
+    problems = problems_of(family, "exact", device)
+    assert run_all(problems, device, "auto") == len(problems)
+    for problem in problems:
+        for operand in problem.inputs.values():
+            operand.assert_untouched()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", [*SHAPES, "edge"])
+def test_list_in_host_memory_runs_on_the_gpu(family):
+    problems = problems_of(family, "exact", "cpu")
+    assert run_all(problems, "cuda", "auto") == len(problems)
+
+
+@every_kernel
+def test_product_written_over_an_operand(backend, kernel):
+    skip_if_absent(kernel)
+    taken = 0
+    for m, n in [(5, 5), (136, 72), (2056, 8), (8, 264), (1, 1)]:
+        a, b = integers((m, n)), integers((n, n), seed=1)
+        left = Operand(a, backend)
+        if accepted(
+            gl.gemm, left.array, put(b, backend), out=left.array, kernel=kernel, device=backend
+        ):
+            assert_equal(left.read(), exact(a) @ exact(b))
+            taken += 1
+    for m, k in [(5, 5), (8, 4104)]:
+        a, b = integers((m, k)), integers((k, m), seed=1)
+        right = Operand(b, backend)
+        out = right.array[:m]
+        if accepted(gl.gemm, put(a, backend), right.array, out=out, kernel=kernel, device=backend):
+            assert_equal(right.read(), np.vstack([exact(a) @ exact(b), b[m:]]))
+            taken += 1
+    assert taken
+
+
+@pytest.fixture
+def arena(backend):
+    """The address of over 4 GiB, of which the CPU backs only the pages that are touched."""
+    size = 2**32 + 2**24
+    if backend == "cpu":
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+        memory = gl.asarray(np.frombuffer(pages, np.float32))
+    else:
+        memory = gl.empty((size // 4,), device=backend)
+    yield memory.ptr
+    gl.synchronize(backend)
+
+
+@pytest.mark.large
+@every_kernel
+def test_operands_that_span_over_32_bits(backend, kernel, arena):
+    """Each axis in turn spans 2**32 bytes; one of length 3 has a stride of over 2**31."""
+    skip_if_absent(kernel)
+    shapes = [(3, 5, 4, 3), (1, 3, 40, 72), (1, 72, 40, 3), (1, 1032, 3, 3), (1, 3, 3, 2056)]
+    shapes += [(1, 3, 264, 72), (3, 40, 48, 56)]
+    taken = 0
+    for (count, m, n, k), dtype in product(shapes, ("float16", "float32")):
+        values = {
+            "a": integers((count, m, k), dtype, seed=1),
+            "b": integers((count, k, n), dtype, seed=2),
+            "c": integers((count, m, n), dtype, seed=3),
+            "out": np.full((count, m, n), np.nan, dtype),
+        }
+        expected = exact(values["a"]) @ exact(values["b"]) + exact(values["c"])
+        for name, axis in product(values, range(3)):
+            shape, size = values[name].shape, values[name].itemsize
+            if not 1 < shape[axis] < 100:
+                continue
+            strides = [s * size for s in element_strides(shape, "col" if axis == 2 else "")]
+            strides[axis] = (2**32 // (shape[axis] - 1) // 256 + 1) * 256
+            arrays = {key: put(value, backend) for key, value in values.items()}
+            arrays[name] = gl.from_pointer(arena, shape, dtype, strides=strides, device=backend)
+            gl.convert(values[name], dtype, out=arrays[name], device=backend)
+            if accepted(gl.gemm_batched, **arrays, kernel=kernel, device=backend):
+                assert_equal(arrays["out"], expected)
+                taken += 1
+    assert taken >= 6
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("backend", "kernel"),
+    [param(CPU_BACKENDS[0], "auto"), *(param("cuda", kernel) for kernel in KERNELS["cuda"])],
+    indirect=["backend"],
+)
+def test_result_of_two_billion_elements(backend, kernel):
+    m, n = 65536, 32768
+    a, b = integers((m, 1), "float16", seed=1), integers((1, n), "float16", seed=2)
+    out = gl.empty((m, n), "float16", device=backend)
+    nan = put(np.full(n, np.nan, np.float16), backend)
+    poison = gl.from_pointer(gl.asarray(nan).ptr, (m, n), "float16", strides=(0, 2), device=backend)
+    gl.convert(poison, "float16", out=out, device=backend)
+    if not accepted(
+        gl.gemm, put(a, backend), put(b, backend), out=out, kernel=kernel, device=backend
+    ):
+        assert not takes_everything(backend, kernel)
+        return
+
+    # Rows are compared round each power of two; a weighted sum on the device covers the rest.
+    for row in (0, m // 4 - 1, m // 2 - 1, m - 2):
+        assert_equal(out[row : row + 2], exact(a[row : row + 2]) @ exact(b))
+    weights = b.T + np.float16(4)
+    sums = gl.gemm(out, put(weights, backend), out_dtype="float32", device=backend)
+    assert_equal(sums, exact(a) @ (exact(b) @ exact(weights)))

@@ -1,0 +1,91 @@
+"""cuBLAS's traps that the case list does not spring, and life without cuBLAS."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import gemmlet as gl
+from operands import Operand, assert_equal, exact, integers, normal, put
+from targets import accepted, skip_if_absent
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cublas():
+    skip_if_absent("cublas")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_cached_plan_is_not_reused_at_another_alignment(cublas, dtype):
+    a, b, c = (integers((256, 256), dtype, seed) for seed in range(3))
+    values = {"a": a, "b": b, "c": c, "bias": c[0], "out": np.full_like(c, np.nan)}
+    expected = exact(a) @ exact(b) + c + c[0]
+    for shifted, shift in [(None, 0), *product(values, (8, 2, 1))]:
+        operands = {k: Operand(x, "cuda", shift=shift * (k == shifted)) for k, x in values.items()}
+        gl.gemm(**{name: x.array for name, x in operands.items()}, kernel="cublas")
+        assert_equal(operands["out"].read(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("m", "n", "k"), [(33, 65, 4001), (127, 129, 3999), (64, 64, 16384)])
+def test_split_k_is_not_reduced_in_16_bits(cublas, dtype, m, n, k):
+    a, b = normal((m, k), dtype, seed=1), normal((k, n), dtype, seed=2)
+    gl.testing.assert_gemm_close(gl.gemm(put(a, "cuda"), put(b, "cuda"), kernel="cublas"), a, b)
+
+
+def test_what_cublas_lacks_is_an_error_when_it_is_forced(cublas):
+    single, half = gl.zeros((64, 64), device="cuda"), gl.zeros((64, 64), "float16", device="cuda")
+    assert accepted(gl.gemm, single, single, kernel="cublas")
+    assert not accepted(gl.gemm, single, half, kernel="cublas")
+
+
+def test_no_environment_variable_lowers_the_accuracy(cublas, run_python):
+    code = """
+        from targets import accepted
+
+        a, b = gl.testing.hard_inputs("normal", 512, 512, 256)
+        x, y = gl.asarray(a, device="cuda"), gl.asarray(b, device="cuda")
+        identity = gl.asarray(np.eye(256, dtype=np.float32), device="cuda")
+        for kernel in ("auto", "cublas"):
+            for precision in ("full", "ieee"):
+                out = gl.zeros((512, 512), device="cuda")
+                if accepted(gl.gemm, x, y, out=out, kernel=kernel, precision=precision):
+                    gl.testing.assert_gemm_close(out, a, b)
+                    print(kernel)
+        assert (gl.gemm(x, identity, precision="ieee").numpy() == a).all()
+    """
+    printed = run_python(
+        code,
+        NVIDIA_TF32_OVERRIDE="1",
+        CUBLAS_EMULATE_SINGLE_PRECISION="1",
+        CUBLAS_EMULATION_STRATEGY="eager",
+    )
+    assert printed.split()[:2] == ["auto", "auto"]
+
+
+def test_without_cublas(run_python):
+    code = """
+        from cuda import pathfinder
+
+        def absent(name):
+            raise pathfinder.DynamicLibNotFoundError(f"{name} is hidden for this test")
+
+        pathfinder.load_nvidia_dynamic_lib = absent
+
+        from cases import CASES
+        from problems import Problem, is_exact, run_all
+
+        cases = [case for case in CASES["general"] if is_exact(case)]
+        assert run_all([Problem(case, "cuda", True) for case in cases], "cuda", "auto") == len(cases)
+        x = gl.zeros((2048, 2048), "float16", device="cuda")
+        assert gl.explain(gl.gemm, x, x).kernel not in ("cublas", "reference")
+        try:
+            gl.gemm(x, x, kernel="cublas")
+        except (ValueError, gl.DeviceError):
+            print("refused")
+        gl.show_config()
+    """
+    printed = run_python(code)
+    assert printed.startswith("refused") and "hidden for this test" in printed

@@ -1,0 +1,126 @@
+"""explain describes a call without making it."""
+
+import numpy as np
+import pytest
+
+import gemmlet as gl
+from operands import Operand, put
+from targets import KERNELS, accepted, skip_if_absent
+
+
+def blank(device, *shape, dtype="float32"):
+    return gl.empty(shape, dtype, device=device)
+
+
+def test_every_operation_has_a_plan_and_nothing_runs(device):
+    x = put(np.ones((40, 40), np.float32), device)
+    out = Operand.poisoned((40, 40), "float32", device)
+    for operation, operands in [
+        *((operation, (x, x)) for operation in (gl.gemm, gl.gemm_batched, gl.matmul, gl.symv)),
+        (gl.convert, (x, "float32")),
+        (gl.from_half, (x,)),
+    ]:
+        plan = gl.explain(operation, *operands, out=out.array, device=device)
+        assert plan.device == gl.asarray(x).device
+        assert plan.copies == () and plan.workspace_bytes >= 0
+        assert plan.kernel not in ("", "auto") and plan.reason
+        assert plan.kernel in repr(plan)
+    out.assert_untouched()
+
+
+def test_no_result_is_allocated(device):
+    column = blank(device, 2**22, 1)
+    assert gl.explain(gl.gemm, column, column.T, device=device).copies == ()
+
+
+def test_only_operations_can_be_explained():
+    for arguments in [(), (np.matmul, np.eye(2), np.eye(2)), ("gemm", np.eye(2), np.eye(2))]:
+        with pytest.raises(TypeError):
+            gl.explain(*arguments)
+
+
+def test_a_forced_kernel_is_the_one_planned(device):
+    for kernel in KERNELS[device][1:]:
+        for m, n, k in [(8, 8, 8), (256, 256, 256), (4096, 8, 8), (8, 8, 4096), (8, 512, 512)]:
+            a, b = blank(device, m, k), blank(device, k, n)
+            if accepted(gl.explain, gl.gemm, a, b, kernel=kernel, device=device):
+                assert gl.explain(gl.gemm, a, b, kernel=kernel, device=device).kernel == kernel
+    x = blank(device, 8, 8)
+    assert gl.explain(gl.symv, x, x, kernel="reference", device=device).kernel == "reference"
+
+
+def test_a_stride_of_one_needs_no_copy(device):
+    wide, small = blank(device, 500, 64), blank(device, 3, 70)
+    for a, b in [(wide[:, :3], small), (wide[:3].T, small), (wide[::2, 1:4], small[:, 1:])]:
+        assert gl.explain(gl.gemm, a, b, device=device).copies == ()
+    out = blank(device, 500, 80)[:, :70]
+    assert gl.explain(gl.gemm, wide[:, :3], small, out, out=out, device=device).copies == ()
+
+
+def test_no_layout_falls_to_the_reference_kernel(device):
+    x = blank(device, 600, 600)
+    for view in (x[::2, ::2], x[::-1, ::-1], x.T[::3, ::3], x[1:, 1:]):
+        assert gl.explain(gl.gemm, view, view, device=device).kernel != "reference"
+        assert gl.explain(gl.symv, view, view[0], device=device).kernel != "reference"
+
+
+def test_copies_are_named(device):
+    x, other = blank(device, 64, 64), blank(device, 64, 64)
+    assert gl.explain(gl.gemm, x, other, out=x, device=device).copies in [("a",), ("out",)]
+    plain = np.ones((64, 64), np.float32)
+    assert gl.explain(gl.gemm, plain, plain.astype(">f4"), device="cpu").copies == ("b",)
+
+
+def test_symv_promotes_without_a_copy_of_the_matrix(device):
+    a, x = blank(device, 2048, 2048, dtype="float16"), blank(device, 2048, dtype="float64")
+    plan = gl.explain(gl.symv, a, x, device=device)
+    assert "a" not in plan.copies and plan.workspace_bytes < a.nbytes
+
+
+def test_small_host_calls_stay_on_the_cpu():
+    assert gl.explain(gl.gemm, np.eye(16), np.eye(16)).device == "cpu"
+
+
+@pytest.mark.gpu
+def test_host_operands_are_copied_to_an_explicit_gpu():
+    plan = gl.explain(gl.gemm, np.eye(16), np.eye(16), device="cuda")
+    assert plan.device == "cuda:0" and {"a", "b"} <= set(plan.copies)
+
+
+@pytest.mark.gpu
+def test_each_family_gets_its_own_shapes():
+    for kernel, a, b in [
+        ("tiny", (100_000, 3, 3), (100_000, 3, 3)),
+        ("tall", (2**22, 3), (3, 3)),
+        ("gram", (16, 2**20), (2**20, 16)),
+        ("thin", (8, 8192), (8192, 8192)),
+    ]:
+        assert gl.explain(gl.gemm_batched, blank("cuda", *a), blank("cuda", *b)).kernel == kernel
+    squares = [blank("cuda", n, n) for n in range(8, 128, 5)]
+    assert gl.explain(gl.gemm_batched, squares, squares).kernel == "list"
+
+
+@pytest.mark.gpu
+def test_float32_goes_to_tensor_cores_unless_ieee_is_asked_for():
+    skip_if_absent("split")
+    x = blank("cuda", 4096, 4096)
+    assert gl.explain(gl.gemm, x, x).kernel == "split"
+    assert gl.explain(gl.gemm, x, x, precision="ieee").kernel != "split"
+    assert not accepted(gl.explain, gl.gemm, x, x, precision="ieee", kernel="split")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limit", [0, 2**20, 2**26])
+def test_plans_respect_the_memory_limit(limit):
+    before = gl.get_memory_limit()
+    gl.set_memory_limit(limit)
+    try:
+        for dtype, m, n, k in [
+            ("float32", 4096, 4096, 4096),
+            ("float16", 4095, 4095, 4095),
+            ("float32", 16, 16, 2**20),
+        ]:
+            a, b = blank("cuda", m, k, dtype=dtype), blank("cuda", k, n, dtype=dtype)
+            assert gl.explain(gl.gemm, a, b).workspace_bytes <= limit
+    finally:
+        gl.set_memory_limit(before)

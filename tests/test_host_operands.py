@@ -1,0 +1,141 @@
+"""Everything on the host that counts as an operand, and the kind of result that it gives."""
+
+import array
+import sys
+
+import numpy as np
+import pytest
+
+import gemmlet as gl
+from operands import assert_equal, exact, integers
+
+A, B = integers((40, 40), seed=1), integers((40, 40), seed=2)
+AB = exact(A) @ exact(B)
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+def unaligned(values):
+    result = np.ndarray(values.shape, values.dtype, bytearray(values.nbytes + 1), 1)
+    result[...] = values
+    return result
+
+
+def record_field(values):
+    """Strides that are no multiple of the element size."""
+    records = np.zeros(values.shape, [("value", values.dtype), ("tag", "u1")])
+    records["value"] = values
+    return records["value"]
+
+
+WRITABLE_KINDS = {
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "unaligned": unaligned,
+    "unaligned big-endian": lambda x: unaligned(x.astype(x.dtype.newbyteorder(">"))),
+    "record field": record_field,
+    "fortran": lambda x: np.array(x, order="F"),
+    "matrix": lambda x: x.copy().view(np.matrix),
+    "subclass": lambda x: x.copy().view(Subclass),
+    "buffer": lambda x: memoryview(x.copy()),
+    "strided buffer": lambda x: memoryview(np.repeat(x, 2, axis=1)[:, ::2]),
+}
+every_kind = pytest.mark.parametrize("make", WRITABLE_KINDS.values(), ids=WRITABLE_KINDS)
+
+
+@every_kind
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_inputs_act_as_the_plain_array_does(device, make, dtype):
+    a, b = make(A.astype(dtype)), make(B.astype(dtype))
+    symmetric = exact(np.triu(A) + np.triu(A, 1).T)
+    for result, expected in [
+        (gl.gemm(a, b, a, bias=b, device=device), AB + A + B),
+        (gl.matmul(a, b, device=device), AB),
+        (gl.gemm_batched([a], [b], device=device)[0], AB),
+        (gl.symv(a, b, a, device=device), symmetric @ B + A),
+        (gl.convert(a, dtype, device=device), A),
+    ]:
+        assert (type(result), result.dtype) == (np.ndarray, np.dtype(dtype))
+        assert result.flags.c_contiguous and result.flags.aligned and result.flags.writeable
+        assert_equal(result, expected)
+
+
+@every_kind
+def test_out_of_any_kind(device, make):
+    out = make(A)
+    assert gl.gemm(A, B, out, out=out, device=device) is out
+    assert_equal(out, AB + A)
+    assert gl.convert(exact(B), "float32", out=out, device=device) is out
+    assert_equal(out, B)
+    assert gl.symv(np.eye(40), out, out, out=out, device=device) is out
+    assert_equal(out, 2 * B)
+
+
+def test_read_only_memory_map(device, tmp_path):
+    A.tofile(tmp_path / "a")
+    mapped = np.memmap(tmp_path / "a", A.dtype, "r", shape=A.shape)
+    result = gl.gemm(mapped, B, device=device)
+    assert type(result) is np.ndarray
+    assert_equal(result, AB)
+    assert gl.asarray(mapped).readonly
+
+
+def test_numbers_lists_and_flat_buffers():
+    for operand, dtype in [([1, 2], "f8"), ((1.0, 2), "f8"), (array.array("f", [1, 2]), "f4")]:
+        result = gl.matmul(np.eye(2, dtype=np.float16), operand)
+        assert (type(result), result.dtype) == (np.ndarray, dtype)
+        assert_equal(result, [1, 2])
+    assert_equal(gl.to_half(3), 3)
+    assert_equal(gl.to_half(np.float32(3)), 3)
+    assert_equal(gl.gemm([[2**70]], [[1]]), [[2.0**70]])
+
+
+def test_the_first_operand_chooses_the_kind_of_result(device):
+    assert type(gl.gemm(A, gl.asarray(B), device=device)) is np.ndarray
+    result = gl.gemm(gl.asarray(A), B, device=device)
+    assert (type(result), result.device) == (gl.Tensor, "cpu")
+    assert_equal(result, AB)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["a", "b", "c", "bias"])
+def test_one_device_operand_takes_the_work_to_its_device(name):
+    operands = {"a": A.copy(), "b": B.copy(), "c": A.copy(), "bias": B.copy()}
+    result = gl.gemm(**operands | {name: gl.asarray(operands[name], device="cuda")})
+    for host in operands.values():
+        host[...] = np.nan  # allowed as soon as the call returns
+    assert (type(result), result.device) == (gl.Tensor, "cuda:0")
+    assert_equal(result, AB + A + B)
+
+
+@pytest.mark.gpu
+def test_out_counts_as_an_operand():
+    on_device, on_host = gl.zeros(A.shape, device="cuda"), np.zeros_like(A)
+    assert gl.explain(gl.gemm, A, B, out=on_device).device == "cuda:0"
+    assert_equal(gl.gemm(A, B, out=on_device), AB)
+    assert gl.gemm(gl.asarray(A, device="cuda"), B, out=on_host) is on_host
+    assert_equal(on_host, AB)
+
+
+def test_calls_leave_reference_counts_alone():
+    a, swapped, tensor, buffer = A.copy(), B.astype(">f4"), gl.asarray(B), memoryview(A.copy())
+    out, listed, wrong = np.empty_like(A), [A.copy(), B.copy()], np.ones((3, 3), int)
+    watched = [a, swapped, tensor, buffer, out, listed, *listed, wrong, a.dtype, gl.Tensor]
+
+    def work():
+        gl.gemm(a, swapped, tensor, bias=buffer, out=out, out_dtype=a.dtype, device="cpu")
+        gl.gemm_batched(listed, tensor, device="cpu")
+        gl.explain(gl.symv, tensor, a, buffer, device="cpu")
+        gl.matmul(tensor[0], gl.asarray(buffer).T.astype("float16").numpy(), device="cpu")
+        np.from_dlpack(gl.convert(tensor, a.dtype, device="cpu"))
+        for keywords in ({"bias": wrong}, {"c": buffer, "out": out[1:]}, {"kernel": "none"}):
+            with pytest.raises((TypeError, ValueError)):
+                gl.gemm_batched(listed, tensor, **keywords, device="cpu")
+
+    work()
+    before = [sys.getrefcount(x) for x in watched]
+    for _ in range(50):
+        work()
+    assert [sys.getrefcount(x) for x in watched] == before
+    buffer.release()  # raises if an export is outstanding
