@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
+#include "cpu/inline.h"
 
 enum {
     STAGE_BYTES = 8 << 10,

@@ -1,9 +1,7 @@
 /* Register types of VECTOR_BYTES, for an instruction set's file to build its primitives on. */
 #pragma once
 
-/* Kernels are specialised by inlining them with constant arguments. */
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#include "cpu/inline.h"
 
 enum { WORDS = VECTOR_BYTES / 4 };
 
