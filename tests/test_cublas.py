@@ -78,7 +78,8 @@ def test_without_cublas(run_python):
         from problems import Problem, is_exact, run_all
 
         cases = [case for case in CASES["general"] if is_exact(case)]
-        assert run_all([Problem(case, "cuda", True) for case in cases], "cuda", "auto") == len(cases)
+        problems = [Problem(case, "cuda", exact=True) for case in cases]
+        assert run_all(problems, "cuda", "auto") == len(cases)
         x = gl.zeros((2048, 2048), "float16", device="cuda")
         assert gl.explain(gl.gemm, x, x).kernel not in ("cublas", "reference")
         try:

@@ -81,7 +81,8 @@ def test_default_thread_count(run_python):
         import os, sys
         os.environ.pop("OMP_NUM_THREADS", None)
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        os.execv(sys.executable, [sys.executable, "-c", "import gemmlet; print(gemmlet.get_num_threads())"])
+        ask = "import gemmlet; print(gemmlet.get_num_threads())"
+        os.execv(sys.executable, [sys.executable, "-c", ask])
     """
     assert run_python(pinned) == "1\n"
 
