@@ -24,6 +24,9 @@ enum {
     GL_SYMV_MAX_HEIGHT = 256,
     GL_SYMV_HEIGHT_STEP = 32, /* every tile height is a multiple of this */
     GL_SYMV_PACKETS_WIDTH = 256,
+    GL_SYMV_STRIDED_WIDTH = 128,
+    GL_SYMV_NARROW_WIDTH = 64, /* for 16 vectors in float64, whose sums fill the registers */
+    GL_SYMV_ALIGNMENT = 8,     /* in elements, of the rows of a tile that is read in packets */
 };
 
 typedef struct {
@@ -45,14 +48,6 @@ void gl_plan_symv(const gl_symv_problem *p, const gl_gpu *gpu, gl_symv_plan *pla
  * All but the reference kernel work on this form. */
 gl_symv_problem gl_symv_lower(const gl_symv_problem *p);
 
-/* The width of a tile on the strided route, where a warp holds `vectors` sums for each column. */
-#ifdef __cplusplus
-constexpr
-#endif
-    GL_INLINE int gl_symv_strided_width(int vectors, int64_t sum_size) {
-    return vectors * sum_size > 64 ? 64 : 128;
-}
-
 /* The number of tiles in a strip: those that reach the diagonal in its last row. */
 GL_INLINE int gl_symv_tiles(const gl_symv_plan *plan, int strip) {
     return (int)(((unsigned)(strip + 1) * plan->height - 1 + plan->halo) / plan->width + 1);
@@ -64,9 +59,9 @@ GL_INLINE int gl_symv_pair_tiles(const gl_symv_plan *plan, int first, int end) {
     return gl_symv_tiles(plan, first) + gl_symv_tiles(plan, end - 1) + 1;
 }
 
-/* The sums in a tile's record, for each vector: rows, then columns, then the halo's columns. */
+/* The sums in a tile's record, for each vector: of the halo, the columns and the rows. */
 GL_INLINE int gl_symv_record_length(const gl_symv_plan *plan) {
-    return plan->height + plan->width + (plan->halo ? 8 : 0);
+    return plan->height + plan->width + plan->halo;
 }
 
 #ifdef __cplusplus
