@@ -8,10 +8,10 @@
 namespace gl {
 namespace {
 
-constexpr int threads = 256;
+constexpr int threads = 256, row_threads = 128;
 constexpr int min_row_length = 32; // shorter rows would be mostly ragged ends
-constexpr int side = 64;           // of a tile
-constexpr int min_tile_height = 4;
+constexpr int tile_height = 64, min_tile_height = 4;
+constexpr int sector_bytes = 32;
 
 struct Axis {
     Divisor pieces;   // into which the kernel cuts the axis
@@ -23,6 +23,7 @@ struct Walk {
     const char *src;
     char *dst;
     int64_t pieces;
+    const char *low, *high;                      // the addresses that src spans
     int64_t length[2], src_step[2], dst_step[2]; // of the first two axes, by element
     int ndim;
     Axis axes[GL_MAX_DIMS];
@@ -44,13 +45,13 @@ struct Walk {
 template <class From, class To> struct RowPacket {
     static constexpr int size = Packet<To>::size, bytes = size * sizeof(From);
     static constexpr int word_bytes = bytes < 16 ? bytes : 16, words = bytes / word_bytes;
-    static constexpr int per_thread = bytes >= 16 ? 1 : bytes * 2 >= 16 ? 16 / bytes : 2;
+    static constexpr int per_thread = bytes < 16 ? 2 : 1;
     using Word = Packet<uint32_t, word_bytes / 4>;
 
     const char *from;
     char *to;
     int first, end; // the packet's elements that are in the row
-    bool whole;     // and its words too
+    bool whole;     // whether its words are all within src's span
     Word raw[words + 1];
 
     __device__ __forceinline__ void load(const Walk &walk, int64_t piece) {
@@ -64,12 +65,12 @@ template <class From, class To> struct RowPacket {
         j -= uintptr_t(to) % 16 / sizeof(To);
         from += j * walk.src_step[0];
         to += j * sizeof(To);
-        int before = gl_min(j, 16), after = gl_min(walk.length[0] - j, 32);
-        first = -before, end = exists ? after : 0;
+        first = -gl_min(j, 0);
+        end = exists ? gl_min(walk.length[0] - j, size) : 0;
 
         int shift = uintptr_t(from) % word_bytes;
-        whole = walk.src_step[0] == sizeof(From) && before * int(sizeof(From)) >= shift &&
-                end * int(sizeof(From)) >= bytes + (shift ? word_bytes - shift : 0);
+        whole = walk.src_step[0] == sizeof(From) && end > 0 && from - shift >= walk.low &&
+                from - shift + bytes + (shift ? word_bytes : 0) <= walk.high;
 #pragma unroll
         for (int w = 0; w <= words; w++)
             if (whole && (w < words || shift))
@@ -119,46 +120,62 @@ template <class From, class To> struct RowPacket {
 };
 
 template <class From, class To>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(row_threads)
     convert_rows(const __grid_constant__ Walk walk, int64_t block) {
     constexpr int count = RowPacket<From, To>::per_thread;
     RowPacket<From, To> packets[count];
 #pragma unroll
     for (int u = 0; u < count; u++)
-        packets[u].load(walk, ((block + blockIdx.x) * count + u) * threads + threadIdx.x);
+        packets[u].load(walk, ((block + blockIdx.x) * count + u) * row_threads + threadIdx.x);
 #pragma unroll
     for (int u = 0; u < count; u++) packets[u].store(walk);
 }
 
-// Axis 0 is the one that dst runs along, and axis 1 the one that src does.
+template <class To> constexpr int tile_width = sizeof(To) == 2 ? 128 : 64;
+
+// Axis 0 is the one that dst runs along, and axis 1 the one that src does. A sector of dst that two
+// blocks share is slow to write, so tiles may overlap by a `halo`, within which each row of dst is
+// cut at a sector's boundary.
 template <class From, class To>
 __global__ void __launch_bounds__(threads)
-    convert_tiles(const __grid_constant__ Walk walk, int64_t block) {
-    constexpr int lines = threads / side, count = side / lines;
-    __shared__ To tile[side][side + (sizeof(To) == 2 ? 2 : 1)];
+    convert_tiles(const __grid_constant__ Walk walk, int64_t block, int halo) {
+    constexpr int width = tile_width<To>, lines = threads / tile_height, count = width / lines;
+    __shared__ To tile[tile_height][width + (sizeof(To) == 2 ? 2 : 1)];
     int64_t piece = block + blockIdx.x;
-    int64_t at[2];
-    at[0] = walk.axes[0].pieces.split(piece) * side;
-    at[1 - 0] = walk.axes[1 - 0].pieces.split(piece) * side;
-    int width = gl_min(walk.length[0] - at[0], side), height = gl_min(walk.length[1] - at[1], side);
-    int place = threadIdx.x % side, line = threadIdx.x / side;
+    int64_t left = walk.axes[0].pieces.split(piece) * (width - halo) - halo;
+    int64_t top = walk.axes[1].pieces.split(piece) * tile_height;
+    int first = -gl_min(left, 0), end = gl_min(walk.length[0] - left, width);
+    int height = gl_min(walk.length[1] - top, tile_height);
+    int row = threadIdx.x % tile_height, column = threadIdx.x / tile_height;
     const char *from =
-        walk.src + (at[0] + line) * walk.src_step[0] + (at[1] + place) * walk.src_step[1];
-    char *to = walk.dst + (at[0] + place) * walk.dst_step[0] + (at[1] + line) * walk.dst_step[1];
+        walk.src + (left + column) * walk.src_step[0] + (top + row) * walk.src_step[1];
+    char *to = walk.dst + left * walk.dst_step[0] + top * walk.dst_step[1];
     walk.locate(2, piece, from, to);
 
     From elements[count] = {};
-    int left = place < height ? width - line : 0;
+    unsigned wanted = row < height ? end - first : 0;
 #pragma unroll
     for (int k = 0; k < count; k++, from += lines * walk.src_step[0])
-        if (k * lines < left) elements[k] = *reinterpret_cast<const From *>(from);
+        if (unsigned(column - first + k * lines) < wanted)
+            elements[k] = *reinterpret_cast<const From *>(from);
 #pragma unroll
-    for (int k = 0; k < count; k++) tile[place][line + k * lines] = round_to<To>(elements[k]);
+    for (int k = 0; k < count; k++) tile[row][column + k * lines] = round_to<To>(elements[k]);
     __syncthreads();
-    left = place < width ? height - line : 0;
-#pragma unroll 4
-    for (int k = 0; k < left; k += lines, to += lines * walk.dst_step[1])
-        *reinterpret_cast<To *>(to) = tile[line + k][place];
+
+    int lane = threadIdx.x % 32;
+    row = threadIdx.x / 32;
+    to += row * walk.dst_step[1];
+#pragma unroll 2
+    for (; row < height; row += threads / 32, to += threads / 32 * walk.dst_step[1]) {
+        int start = halo ? halo - uintptr_t(to) % sector_bytes / sizeof(To) : 0;
+        wanted = max(min(end, start + width - halo) - first, 0);
+        column = start + lane;
+        char *at = to + column * walk.dst_step[0];
+#pragma unroll
+        for (int k = 0; k < width; k += 32)
+            if (unsigned(column - first + k) < wanted)
+                *reinterpret_cast<To *>(at + k * walk.dst_step[0]) = tile[row][column + k];
+    }
 }
 
 constexpr int elements_per_thread = 4;
@@ -204,11 +221,13 @@ __global__ void __launch_bounds__(threads)
 // The first two are cut into the given numbers of pieces.
 Walk walk_of(const gl_convert_problem &p, int64_t first_pieces, int second = -1,
              int64_t second_pieces = 0) {
-    Walk walk = {p.src.data, p.dst.data, 1};
+    Walk walk = {p.src.data, p.dst.data, 1, p.src.data, p.src.data + gl_dtype_size(p.src.dtype)};
     auto append = [&](int axis, int64_t pieces) {
         int d = walk.ndim++;
         walk.axes[d] = {Divisor::of(pieces), p.src.strides[axis], p.dst.strides[axis]};
         walk.pieces *= pieces;
+        (p.src.strides[axis] < 0 ? walk.low : walk.high) +=
+            p.src.strides[axis] * (p.src.shape[axis] - 1);
         if (d >= 2) return;
         walk.length[d] = p.dst.shape[axis];
         walk.src_step[d] = p.src.strides[axis];
@@ -222,11 +241,11 @@ Walk walk_of(const gl_convert_problem &p, int64_t first_pieces, int second = -1,
 }
 
 template <class Kernel, class... Extra>
-cudaError_t launch(Kernel kernel, const Walk &walk, int pieces_per_block, cudaStream_t stream,
-                   Extra... extra) {
-    int64_t blocks = gl_ceil_div(walk.pieces, pieces_per_block);
+cudaError_t launch(Kernel kernel, const Walk &walk, int block_threads, int block_pieces,
+                   cudaStream_t stream, Extra... extra) {
+    int64_t blocks = gl_ceil_div(walk.pieces, block_pieces);
     for (int64_t first = 0; first < blocks; first += grid_for(blocks))
-        kernel<<<grid_for(blocks - first), threads, 0, stream>>>(walk, first, extra...);
+        kernel<<<grid_for(blocks - first), block_threads, 0, stream>>>(walk, first, extra...);
     return cudaGetLastError();
 }
 
@@ -251,19 +270,23 @@ template <class From, class To>
 cudaError_t convert(const gl_convert_problem &p, cudaStream_t stream) {
     int last = p.dst.ndim - 1, across = densest_axis(p.src);
     int64_t length = p.dst.shape[last];
-    if (length >= min_row_length && across != last && p.dst.shape[across] >= min_tile_height)
-        return launch(
-            convert_tiles<From, To>,
-            walk_of(p, gl_ceil_div(length, side), across, gl_ceil_div(p.dst.shape[across], side)),
-            1, stream);
-    if (length >= min_row_length && p.dst.strides[last] == sizeof(To)) {
+    bool contiguous = p.dst.strides[last] == sizeof(To);
+    if (length >= min_row_length && across != last && p.dst.shape[across] >= min_tile_height) {
+        bool ragged =
+            contiguous && length > 4 * tile_width<To> && !is_aligned(p.dst, last, sector_bytes);
+        int halo = ragged ? sector_bytes / sizeof(To) : 0;
+        Walk walk = walk_of(p, gl_ceil_div(length + halo, tile_width<To> - halo), across,
+                            gl_ceil_div(p.dst.shape[across], tile_height));
+        return launch(convert_tiles<From, To>, walk, threads, 1, stream, halo);
+    }
+    if (length >= min_row_length && contiguous) {
         using Row = RowPacket<From, To>;
         int64_t early = is_aligned(p.dst, last, 16) ? 0 : Row::size - 1;
         return launch(convert_rows<From, To>, walk_of(p, gl_ceil_div(length + early, Row::size)),
-                      threads * Row::per_thread, stream);
+                      row_threads, row_threads * Row::per_thread, stream);
     }
-    return launch(convert_elements<From, To>, walk_of(p, length), threads * elements_per_thread,
-                  stream);
+    return launch(convert_elements<From, To>, walk_of(p, length), threads,
+                  threads * elements_per_thread, stream);
 }
 
 } // namespace
@@ -275,8 +298,8 @@ cudaError_t gl_launch_convert(const gl_convert_problem *p, cudaStream_t stream) 
     int ndim = p->dst.ndim;
     if (!is_aligned(p->src, ndim, gl_dtype_size(src)) ||
         !is_aligned(p->dst, ndim, gl_dtype_size(dst)))
-        return launch(convert_unaligned, walk_of(*p, p->dst.shape[ndim - 1]), threads, stream, src,
-                      dst);
+        return launch(convert_unaligned, walk_of(*p, p->dst.shape[ndim - 1]), threads, threads,
+                      stream, src, dst);
     if (src == dst)
         return gl_dtype_size(src) == 2   ? convert<uint16_t, uint16_t>(*p, stream)
                : gl_dtype_size(src) == 4 ? convert<uint32_t, uint32_t>(*p, stream)

@@ -10,6 +10,8 @@ template <class S> __device__ __forceinline__ S activate(gl_activation activatio
     if (activation == GL_GELU) {
         // (1 + tanh z) / 2 = 1 / (1 + exp(-2z)), which does not cancel for negative x.
         S twice_z = S(1.5957691216057308) * x * (1 + S(0.044715) * x * x);
+        // A float division that is good to 2 ulp has no branch to hold up the other outputs.
+        if constexpr (sizeof(S) == 4) return __fdividef(x, 1 + exp(-twice_z));
         return x / (1 + exp(-twice_z));
     }
     return x;

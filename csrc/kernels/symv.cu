@@ -26,21 +26,23 @@ struct Band {
 };
 
 // Sums each of N values over the warp, and returns the total of value `lane / (32 / N)`. Lanes
-// trade half of their values at each step, which takes about N shuffles rather than 5 N.
-template <int N, int Distance = 16, class S> __device__ __forceinline__ S sum_over_lanes(S *v) {
+// trade half of their values at each step, which takes about N shuffles rather than 5 N. For the
+// first log2(Swapped) steps, the upper lanes must already hold their halves the other way round.
+template <int N, int Swapped, int Distance = 16, class S>
+__device__ __forceinline__ S sum_over_lanes(S *v) {
     if constexpr (Distance == 0) {
         return v[0];
     } else if constexpr (N == 1) {
         v[0] += __shfl_xor_sync(~0u, v[0], Distance);
-        return sum_over_lanes<1, Distance / 2>(v);
+        return sum_over_lanes<1, 0, Distance / 2>(v);
     } else {
-        bool upper = threadIdx.x & Distance;
+        bool upper = Swapped <= 1 && threadIdx.x & Distance;
 #pragma unroll
         for (int k = 0; k < N / 2; k++) {
             S low = v[k], high = v[k + N / 2];
             v[k] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, Distance);
         }
-        return sum_over_lanes<N / 2, Distance / 2>(v);
+        return sum_over_lanes<N / 2, Swapped / 2, Distance / 2>(v);
     }
 }
 
@@ -100,16 +102,19 @@ template <class Reader> struct Tile {
                 if (first + e * apart < used) slots[first + e * apart].v[v] = values[e];
         }
         __syncthreads();
+        // Each lane orders the vectors so that its row sums come out as sum_over_lanes wants them.
+        int swaps = threadIdx.x % 32 / (32 / vectors);
 #pragma unroll
         for (int e = 0; e < columns; e++)
 #pragma unroll
-            for (int v = 0; v < vectors; v++) x[e][v] = slots[column_slot(e)].v[v];
+            for (int v = 0; v < vectors; v++) x[e][v] = slots[column_slot(e)].v[v ^ swaps];
     }
 
     // Elements outside the triangle are skipped, since multiplying by zero would let NaN through.
     template <bool Interior>
     __device__ __forceinline__ void multiply(const S (&a)[rows * columns], int first_row) {
         constexpr int group = rows * vectors <= 16 ? rows : 16 / vectors, count = group * vectors;
+        S totals[rows / group];
 #pragma unroll
         for (int g = 0; g < rows; g += group) {
             S row_sums[count] = {};
@@ -125,7 +130,7 @@ template <class Reader> struct Tile {
                     bool mirrored = Interior || (held & (j != i));
 #pragma unroll
                     for (int v = 0; v < vectors; v++) {
-                        S &row_sum = row_sums[u * vectors + v];
+                        S &row_sum = row_sums[v * group + u];
                         S with_row = fma(element, x[e][v], row_sum);
                         S with_column = fma(element, row_x.v[v], sums[e][v]);
                         row_sum = held ? with_row : row_sum;
@@ -133,12 +138,14 @@ template <class Reader> struct Tile {
                     }
                 }
             }
-            S total = sum_over_lanes<count>(row_sums);
-            int lane = threadIdx.x % 32, k = lane / (32 / count);
-            __syncwarp();
-            if (lane % (32 / count) == 0)
-                row_slot(first_row + (g + k / vectors) * warps).v[k % vectors] = total;
+            totals[g / group] = sum_over_lanes<count, vectors>(row_sums);
         }
+        __syncwarp();
+        int lane = threadIdx.x % 32, k = lane / (32 / count);
+        if (lane % (32 / count)) return;
+#pragma unroll
+        for (int g = 0; g < rows; g += group)
+            row_slot(first_row + (g + k % group) * warps).v[k / group] = totals[g / group];
     }
 
     // Adds the warps' column sums into the slots, in the order of the warps.
@@ -220,61 +227,76 @@ __global__ void __launch_bounds__(32 * Reader::warps, Reader::blocks)
         .run(static_cast<typename Reader::S *>(band.records) + record);
 }
 
-constexpr int record_warps = 16;
+constexpr int record_threads = 256;
 
-// A block finishes 32 sums, or carries them to the next band. Its warps share out the records.
+// The sums that one block of the second kernel makes. One vector has so few that many threads
+// must share each, or the kernel would be all latency.
+__host__ __device__ constexpr int sums_per_block(int vectors) { return vectors == 1 ? 32 : 128; }
+
+// Adds every `step`-th of the records that hold something for sums k to k + 3, from record `first`.
 template <class S>
-__global__ void __launch_bounds__(32 * record_warps)
-    symv_add_records(const __grid_constant__ Band band) {
+__device__ __forceinline__ Packet<S, 4> add_records(const Band &band, unsigned k, int first,
+                                                    int step) {
     const gl_symv_plan &plan = band.plan;
-    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    int k = blockIdx.x * 32 + lane, i = k / plan.vectors, v = k % plan.vectors;
+    unsigned i = k / plan.vectors, v = k % plan.vectors;
     int strip = i / plan.height, tile = i / plan.width, column = i % plan.width;
-    bool wanted = i < band.p.n && strip < band.end && v < band.p.r;
     int length = gl_symv_record_length(&plan);
     auto read = [&](int s, int t, int slot) {
-        return static_cast<const S *>(
-            band.records)[(band.record_index(s, t) * length + slot) * plan.vectors + v];
+        int at = (band.record_index(s, t) * length + slot) * plan.vectors + v;
+        return static_cast<const Packet<S, 4> *>(band.records)[at / 4u];
     };
-    int row_terms = wanted && strip >= band.first ? gl_symv_tiles(&plan, strip) : 0;
-    int first_strip = max(strip, band.first);
-    int terms = wanted ? row_terms + band.end - first_strip : 0;
-    int row_slot = plan.halo + plan.width + i % plan.height;
+    // First come the tiles of the row's own strip, then those of its column, from there down.
+    int row_terms = strip >= band.first ? gl_symv_tiles(&plan, strip) : 0;
+    int first_strip = max(strip, band.first), terms = row_terms + band.end - first_strip;
+    int row_slot = plan.halo + plan.width + i % plan.height, column_slot = plan.halo + column;
     // Strips from this one on have a tile to the right, whose halo covers the column.
     int first_halo = column < plan.width - plan.halo
                          ? band.end
-                         : ((tile + 1) * plan.width - plan.halo) / plan.height;
+                         : unsigned((tile + 1) * plan.width - plan.halo) / plan.height;
 #if __CUDA_ARCH__ >= 900
     cudaGridDependencySynchronize();
 #endif
-    S sum = 0;
-    constexpr int together = 4;
-    for (int first = warp; first < terms; first += together * record_warps) {
-        S own[together], halo[together];
+    Packet<S, 4> sum = {};
+    constexpr int together = 16 / sizeof(S);
+#pragma unroll 1
+    for (; first < terms; first += together * step) {
+        Packet<S, 4> own[together] = {}, halo[together] = {};
 #pragma unroll
         for (int e = 0; e < together; e++) {
-            int term = first + e * record_warps, s = first_strip + term - row_terms;
+            int term = first + e * step, s = first_strip + term - row_terms;
             bool of_row = term < row_terms;
-            own[e] = term < terms ? read(of_row ? strip : s, of_row ? term : tile,
-                                         of_row ? row_slot : plan.halo + column)
-                                  : 0;
-            halo[e] = term < terms && !of_row && s >= first_halo
-                          ? read(s, tile + 1, plan.halo + column - plan.width)
-                          : 0;
+            if (term < terms)
+                own[e] =
+                    read(of_row ? strip : s, of_row ? term : tile, of_row ? row_slot : column_slot);
+            if ((term < terms) & !of_row & (s >= first_halo))
+                halo[e] = read(s, tile + 1, column_slot - plan.width);
         }
 #pragma unroll
-        for (int e = 0; e < together; e++) sum += own[e] + halo[e];
+        for (int e = 0; e < 4 * together; e++)
+            sum.v[e % 4] += own[e / 4].v[e % 4] + halo[e / 4].v[e % 4];
     }
+    return sum;
+}
 
-    __shared__ S parts[record_warps][32];
-    parts[warp][lane] = sum;
+// Finishes the band's rows, and carries the sums of the rows above it to the next band.
+template <class S>
+__global__ void __launch_bounds__(record_threads, 4)
+    symv_records(const __grid_constant__ Band band) {
+    const gl_symv_plan &plan = band.plan;
+    unsigned count = sums_per_block(plan.vectors), at = 4 * threadIdx.x;
+    __shared__ Packet<S, 4> parts[record_threads];
+    parts[threadIdx.x] = add_records<S>(band, blockIdx.x * count + at % count, at / count,
+                                        4 * record_threads / count);
     __syncthreads();
-    if (warp > 0 || !wanted) return;
-#pragma unroll
-    for (int w = 1; w < record_warps; w++) sum += parts[w][lane];
+
+    unsigned k = blockIdx.x * count + threadIdx.x, i = k / plan.vectors, v = k % plan.vectors;
+    if (threadIdx.x >= count || i >= band.p.n || v >= band.p.r) return;
+    S sum = 0;
+#pragma unroll 8
+    for (at = threadIdx.x; at < 4 * record_threads; at += count) sum += parts[at / 4].v[at % 4];
     S *carry = static_cast<S *>(band.carry) + k;
     if (band.end * plan.height < band.p.n) sum += *carry;
-    if (strip < band.first)
+    if (i < unsigned(band.first * plan.height))
         *carry = sum;
     else
         finish_and_store(band.p.epilogue, sum, 0, i, v);
@@ -291,9 +313,10 @@ template <class Reader> cudaError_t launch_band(const Band &band, cudaStream_t s
     overlap.val.programmaticStreamSerializationAllowed = 1;
     config.attrs = &overlap;
     config.numAttrs = band.plan.overlap;
-    config.gridDim = gl_ceil_div(band.end * band.plan.height * Reader::vectors, 32);
-    config.blockDim = 32 * record_warps;
-    return cudaLaunchKernelEx(&config, symv_add_records<typename Reader::S>, band);
+    config.gridDim =
+        band.end * band.plan.height * Reader::vectors / sums_per_block(Reader::vectors);
+    config.blockDim = record_threads;
+    return cudaLaunchKernelEx(&config, symv_records<typename Reader::S>, band);
 }
 
 auto band_launcher(const gl_symv_problem &p, const gl_symv_plan &plan) {

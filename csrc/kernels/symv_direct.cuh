@@ -11,7 +11,7 @@ namespace gl {
 template <class S>
 __device__ __forceinline__ S strided_dot(const gl_symv_problem &p, const void *line, int64_t stride,
                                          int64_t v, int64_t start, int64_t first, int64_t end) {
-    constexpr int together = 32 / sizeof(S);
+    constexpr int together = sizeof(S) == 8 ? 4 : 8;
     S sum = 0;
 #pragma unroll 1
     for (int64_t j = start; j < end; j += 32 * together) {

@@ -75,10 +75,11 @@ template <class T> struct PacketReader {
             return reinterpret_cast<const char *>(row_0 + (i + k / packets * warps) * a.rs +
                                                   k % packets * 32 * size * int(a.cs));
         };
+        auto packet = [&](int k) { return reinterpret_cast<const uint4 *>(address(k)); };
+        // Loads marked as a last use leave the records in L2, and spare memory their writing.
         if (interior) {
 #pragma unroll
-            for (int k = 0; k < rows * packets; k++)
-                step.bits[k] = __ldcs(reinterpret_cast<const uint4 *>(address(k)));
+            for (int k = 0; k < rows * packets; k++) step.bits[k] = __ldlu(packet(k));
             return;
         }
         unsigned clipped = 0;
@@ -87,7 +88,7 @@ template <class T> struct PacketReader {
             int row = i + k / packets * warps;
             bool wanted = (row < n) & (start + offset + k % packets * 32 * size <= row);
             bool inside = uint64_t(address(k) - a.low) <= a.span - 16;
-            if (wanted & inside) step.bits[k] = __ldcs(reinterpret_cast<const uint4 *>(address(k)));
+            if (wanted & inside) step.bits[k] = __ldlu(packet(k));
             if (wanted & !inside) clipped |= 1 << k;
         }
         // A packet can stick out only at the operand's two ends, so this code is kept short.
@@ -114,7 +115,10 @@ template <class Sum, int Vectors> struct StridedReader {
     using S = Sum;
     static constexpr int vectors = Vectors, sum_bytes = vectors * sizeof(S);
     static constexpr int width = sum_bytes > 64 ? GL_SYMV_NARROW_WIDTH : GL_SYMV_STRIDED_WIDTH;
-    static constexpr int columns = width / 32, warps = 4, blocks = sum_bytes > 32 ? 2 : 3;
+    static constexpr int columns = width / 32, warps = 4,
+                         blocks = sum_bytes > 32 ? 2
+                                  : vectors == 8 ? 4
+                                                 : 3;
     static constexpr int rows = sum_bytes > 64 ? 2 : sum_bytes > 16 ? 4 : 8;
     static constexpr bool ahead = true;
     using Step = Fetched<S, rows * columns>;
@@ -126,12 +130,15 @@ template <class Sum, int Vectors> struct StridedReader {
 
     __device__ int column(int e) const { return start + threadIdx.x % 32 + e * 32; }
 
-    __device__ __forceinline__ void load(Step &step, int i, bool) const {
+    __device__ __forceinline__ void load(Step &step, int i, bool interior) const {
         const void *first = gl_matrix_at(a, 0, i, column(0)).data;
-        step.load(
-            first, a.dtype,
-            [&](int k) { return k / columns * warps * a.rs + k % columns * 32 * a.cs; },
-            [&](int k) { return column(k % columns) < row_length(i + k / columns * warps, n); });
+        auto offset = [&](int k) { return k / columns * warps * a.rs + k % columns * 32 * a.cs; };
+        if (interior)
+            step.load(first, a.dtype, offset, [](int) { return true; });
+        else
+            step.load(first, a.dtype, offset, [&](int k) {
+                return column(k % columns) < row_length(i + k / columns * warps, n);
+            });
     }
 
     __device__ __forceinline__ void decode(const Step &step, S (&values)[rows * columns]) const {

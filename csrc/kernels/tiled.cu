@@ -3,7 +3,7 @@
 #include "kernels/divisor.cuh"
 #include "kernels/fetch.cuh"
 #include "kernels/gemm.h"
-#include "kernels/quad.cuh"
+#include "kernels/patch.cuh"
 
 namespace gl {
 namespace {
@@ -29,7 +29,7 @@ struct Product {
 // Moves an operand's Side x Depth panels into shared memory, one step ahead of their use. Threads
 // take quads in the direction of the smaller stride.
 template <class S, int Side, int Depth, int Threads> struct PanelLoader {
-    static constexpr int quads = Side * Depth / 4 / Threads;
+    static constexpr int quads = Side * Depth / 4 / Threads, words = Fetched<S, 1>::words;
     using Panel = S[Depth][Side + 16 / sizeof(S)];
 
     const Operand &x;
@@ -56,8 +56,11 @@ template <class S, int Side, int Depth, int Threads> struct PanelLoader {
         if (x.packed && rows == Side && k_left >= Depth) {
 #pragma unroll
             for (int q = 0; q < quads; q++) {
-                auto quad = *reinterpret_cast<const Packet<S, 4> *>(next + q * jump * sizeof(S));
-                memcpy(fetched.bits + 4 * q, &quad, sizeof quad);
+                auto quad = *reinterpret_cast<const Packet<uint32_t, 4 * words> *>(
+                    next + q * jump * sizeof(S));
+#pragma unroll
+                for (int e = 0; e < 4 * words; e++)
+                    fetched.bits[4 * q + e / words][e % words] = quad.v[e];
             }
         } else {
             int rows_left = rows - row(), depth_left = int(gl_min(k_left, Depth)) - depth();
@@ -135,8 +138,8 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
     int column = warp % warps_across * 32 * T::across + lane / 2 % 8 * 4;
 
     Loader a_loader(p.a, index, top), b_loader(p.b, index, left);
-    constexpr int quads = 4 * T::down * T::across;
-    Quad<S> sums[quads] = {};
+    constexpr int squares = T::down * T::across;
+    Patch<S> sums[squares] = {};
     // The first round only fills the pipeline.
     int stage = 0;
 #pragma unroll 1
@@ -152,12 +155,11 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
                 read_quads<T::down>(a, &a_panels[stage][k][row], 16);
                 read_quads<T::across>(b, &b_panels[stage][k][column], 32);
 #pragma unroll
-                for (int i = 0; i < 4 * T::down; i++)
-#pragma unroll
-                    for (int j = 0; j < 4 * T::across; j++) {
-                        S &sum = sums[i * T::across + j / 4].v[j % 4];
-                        sum = fma(a[i], b[j], sum);
-                    }
+                for (int step = 0; step < 16 * squares; step++) {
+                    int i = step / (4 * T::across), j = step % (4 * T::across);
+                    S &sum = sums[i / 4 * T::across + j / 4].v[i % 4][j % 4];
+                    sum = fma(a[i], b[j], sum);
+                }
             }
         }
         if (k_left <= 0) break;
@@ -166,15 +168,20 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
         __syncthreads();
     }
 
-    // The sums queue up for one copy of the epilogue's long code.
-#pragma unroll 1
-    for (int q = 0; q < quads; q++) {
-        int line = q / T::across;
-        int64_t i = top + row + line / 4 * 16 + line % 4, j = left + column + q % T::across * 32;
-        if (i < p.a.length && j < p.b.length)
-            finish_quad(p.epilogue, sums[0], {index, i, j, 1, int(gl_min(p.b.length - j, 4))});
+    // The sums wait in local memory for one copy of the epilogue's long code. Were they kept in
+    // registers beside its own, the compiler would spill in the loop above.
+    Patch<S> waiting[squares];
 #pragma unroll
-        for (int k = 1; k < quads; k++) sums[k - 1] = sums[k];
+    for (int q = 0; q < squares; q++) waiting[q] = sums[q];
+    asm volatile("" ::"l"(waiting) : "memory");
+#pragma unroll 1
+    for (int q = 0; q < squares; q++) {
+        int64_t i = top + row + q / T::across * 16, j = left + column + q % T::across * 32;
+        PatchPlace at = {index, i, j, 1, 1, 0};
+#pragma unroll
+        for (int line = 0; line < 4; line++)
+            at.counts[line] = i + line < p.a.length ? gl_min(p.b.length - j, 4) : 0;
+        finish_patch(p.epilogue, waiting[q], at);
     }
 }
 

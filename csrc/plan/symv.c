@@ -5,10 +5,11 @@ enum {
     DIRECT_MAX_ORDER = 512,
     /* Past this, more bands cost less than the memory is worth. */
     MAX_WORKSPACE_BYTES = 128 << 20,
-    /* Tiles get lower until each multiprocessor has this many, so that the last ones end together.
-     * Several vectors make records larger and tiles dearer to start, and so settle for fewer. */
-    TILES_PER_MULTIPROCESSOR = 2,
-    STRIDED_TILES_PER_MULTIPROCESSOR = 3,
+    /* Tiles get lower until each multiprocessor has this many. */
+    MIN_TILES_PER_MULTIPROCESSOR = 2,
+    /* The tallest tiles end unevenly. For one vector, whose records are small anyway, they pay only
+     * when there are this many. */
+    MIN_TALL_TILES_PER_MULTIPROCESSOR = 32,
     WORKSPACE_ALIGNMENT = 256,
 };
 
@@ -45,10 +46,13 @@ static int strided_vectors(int64_t r, gl_dtype sum) {
     return r <= 4 ? 4 : r <= 8 && sum == GL_F32 ? 8 : GL_SYMV_MAX_VECTORS;
 }
 
-static int tile_height(int64_t n, int width, int64_t tiles_wanted) {
+static int tile_height(const gl_symv_plan *plan, int64_t n, const gl_gpu *gpu) {
     int height = GL_SYMV_MAX_HEIGHT;
-    while (height > GL_SYMV_HEIGHT_STEP && (n / height) * (n / width) / 2 < tiles_wanted)
-        height /= 2;
+    for (; height > GL_SYMV_HEIGHT_STEP; height /= 2) {
+        bool tall = height == GL_SYMV_MAX_HEIGHT && plan->vectors == 1;
+        int64_t wanted = tall ? MIN_TALL_TILES_PER_MULTIPROCESSOR : MIN_TILES_PER_MULTIPROCESSOR;
+        if ((n / height) * (n / plan->width) / 2 >= wanted * gpu->multiprocessors) break;
+    }
     return height;
 }
 
@@ -80,14 +84,12 @@ void gl_plan_symv(const gl_symv_problem *p, const gl_gpu *gpu, gl_symv_plan *pla
 
     gl_matrix a = gl_symv_lower(p).a;
     gl_dtype sum = gl_sum_dtype(a.dtype, p->x.dtype);
-    int64_t tiles_wanted = gpu->multiprocessors;
     if (p->r == 1 && gl_abs(a.cs) == 1 && sum == gl_sum_dtype(a.dtype, a.dtype)) {
         *plan = (gl_symv_plan){.route = GL_SYMV_PACKETS,
                                .vectors = 1,
                                .width = GL_SYMV_PACKETS_WIDTH,
                                .halo = rows_are_aligned(a) ? 0 : GL_SYMV_ALIGNMENT,
                                .reason = "the triangle is read once, 16 bytes at a time"};
-        tiles_wanted *= TILES_PER_MULTIPROCESSOR;
     } else {
         int vectors = strided_vectors(p->r, sum);
         bool narrow = sum == GL_F64 && vectors == GL_SYMV_MAX_VECTORS;
@@ -95,9 +97,8 @@ void gl_plan_symv(const gl_symv_problem *p, const gl_gpu *gpu, gl_symv_plan *pla
                                .vectors = vectors,
                                .width = narrow ? GL_SYMV_NARROW_WIDTH : GL_SYMV_STRIDED_WIDTH,
                                .reason = "the triangle is read once for up to 16 vectors"};
-        tiles_wanted *= STRIDED_TILES_PER_MULTIPROCESSOR;
     }
-    plan->height = tile_height(p->n, plan->width, tiles_wanted);
+    plan->height = tile_height(plan, p->n, gpu);
     /* Any other generation runs the PTX for sm_75, which cannot wait for an earlier kernel. */
     int generation = gpu->capability / 10;
     plan->overlap = generation == 9 || generation == 10 || generation == 12;
