@@ -1,7 +1,7 @@
 #include "plan/symv.h"
 
 enum {
-    /* Up to this order the matrix's second reading costs less than a second launch. */
+    /* Up to this order the matrix stays in cache, and rereading it costs less than a launch. */
     DIRECT_MAX_ORDER = 512,
     /* Past this, more bands cost less than the memory is worth. */
     MAX_WORKSPACE_BYTES = 128 << 20,
@@ -76,7 +76,7 @@ static bool fit_workspace(gl_symv_plan *plan, int64_t n, int64_t sum_size, int64
 }
 
 void gl_plan_symv(const gl_symv_problem *p, const gl_gpu *gpu, gl_symv_plan *plan) {
-    if (p->n <= DIRECT_MAX_ORDER && p->r <= GL_SYMV_MAX_VECTORS) {
+    if (p->n <= DIRECT_MAX_ORDER) {
         *plan = (gl_symv_plan){
             .route = GL_SYMV_DIRECT, .vectors = 1, .reason = "a small matrix, done in one launch"};
         return;
