@@ -6,8 +6,8 @@
 
 enum { GL_MAX_DIMS = 16 };
 
-/* A device is GL_CPU or a CUDA ordinal. GL_ANY_DEVICE stands for "not chosen". */
-enum { GL_ANY_DEVICE = -2, GL_CPU = -1 };
+/* A device is GL_CPU or a CUDA ordinal. The other two values stand for a choice not yet made. */
+enum { GL_ANY_GPU = -3, GL_ANY_DEVICE = -2, GL_CPU = -1 };
 
 typedef struct {
     char *data; /* element [0, ..., 0]; need not be aligned; may be null when there is none */
@@ -38,8 +38,16 @@ gl_status gl_tensor_check(const gl_tensor *t);
 /* Describes a C-contiguous tensor that has no memory yet. `shape` may be `t->shape`. */
 gl_status gl_tensor_init(gl_tensor *t, gl_dtype dtype, int device, int ndim, const int64_t *shape);
 
-int64_t gl_tensor_size(const gl_tensor *t);
-int64_t gl_tensor_nbytes(const gl_tensor *t);
+static inline int64_t gl_tensor_size(const gl_tensor *t) {
+    int64_t size = 1;
+    for (int i = 0; i < t->ndim; i++) size *= t->shape[i];
+    return size;
+}
+
+static inline int64_t gl_tensor_nbytes(const gl_tensor *t) {
+    return gl_tensor_size(t) * gl_dtype_size(t->dtype);
+}
+
 bool gl_tensor_is_contiguous(const gl_tensor *t);
 
 /* Whether the elements can be loaded as their C type: aligned, and in native byte order. */
@@ -54,8 +62,11 @@ void gl_tensor_narrow(gl_tensor *t, int axis, int64_t start, int64_t length);
 /* Stretches `t` to a shape by NumPy's rule. Returns false, changing nothing, if it cannot. */
 bool gl_tensor_broadcast(gl_tensor *t, int ndim, const int64_t *shape);
 
-/* Cuts every axis of stride 0 to length 1, which undoes a broadcast. */
-void gl_tensor_unbroadcast(gl_tensor *t);
+/* Undoes a broadcast: from `first_axis` on, cuts every axis of stride 0 to length 1. */
+void gl_tensor_unbroadcast(gl_tensor *t, int first_axis);
+
+/* Whether two axes step through memory as a single longer one would. */
+bool gl_tensor_axes_join(const gl_tensor *t, int outer, int inner);
 
 /* Gives `t` a shape of the same size. Returns false, changing nothing, if that needs a copy. */
 bool gl_tensor_reshape(gl_tensor *t, int ndim, const int64_t *shape);

@@ -1,0 +1,224 @@
+#include "binding/arguments.h"
+
+static const char *const spellings[P_END] = {
+    "a",           "b",         "c",       "bias",      "out",     "x",        "y",
+    "alpha",       "beta",      "trans_a", "trans_b",   "trans_c", "lower",    "iterated",
+    "activation",  "out_dtype", "dtype",   "precision", "kernel",  "device",   "stream",
+    "obj",         "shape",     "ptr",     "strides",   "owner",   "readonly", "nbytes",
+    "max_version", "dl_device", "copy"};
+
+static PyObject *names[P_END];
+
+int gl_init_arguments(void) {
+    for (int i = 0; i < P_END; i++) {
+        names[i] = PyUnicode_InternFromString(spellings[i]);
+        if (!names[i]) return -1;
+    }
+    return 0;
+}
+
+static gl_parameter find_keyword(const gl_signature *signature, PyObject *keyword) {
+    const gl_parameter *first = signature->parameters + signature->positional_only, *p;
+    for (p = first; *p != P_END; p++)
+        if (names[*p] == keyword) return *p;
+    for (p = first; *p != P_END && PyUnicode_Compare(names[*p], keyword) != 0; p++) {
+    }
+    return *p;
+}
+
+int gl_parse(const gl_signature *signature, PyObject *const *args, Py_ssize_t count,
+             PyObject *keywords, gl_arguments values) {
+    memset((void *)values, 0, sizeof(gl_arguments));
+    if (count > signature->positional)
+        return GL_RAISE(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)",
+                        signature->name, signature->positional, count);
+    for (Py_ssize_t i = 0; i < count; i++) values[signature->parameters[i]] = args[i];
+    for (Py_ssize_t i = 0, end = keywords ? PyTuple_Size(keywords) : 0; i < end; i++) {
+        PyObject *keyword = PyTuple_GetItem(keywords, i);
+        gl_parameter p = find_keyword(signature, keyword);
+        if (p == P_END)
+            return GL_RAISE(PyExc_TypeError, "%s() got an unexpected keyword argument %R",
+                            signature->name, keyword);
+        if (values[p])
+            return GL_RAISE(PyExc_TypeError, "%s() got multiple values for argument %R",
+                            signature->name, keyword);
+        values[p] = args[count + i];
+    }
+    for (int i = 0; signature->parameters[i] != P_END; i++) {
+        gl_parameter p = signature->parameters[i];
+        if (i < signature->required && !values[p])
+            return GL_RAISE(PyExc_TypeError, "%s() is missing its argument '%s'", signature->name,
+                            spellings[p]);
+        if (i >= signature->required && values[p] == Py_None) values[p] = 0;
+    }
+    return 0;
+}
+
+int gl_read_flag(PyObject *value, bool *flag) {
+    if (!value) return 0;
+    if (PyUnicode_Check(value)) /* BLAS's "N" would count as true */
+        return GL_RAISE(PyExc_TypeError, "expected True or False, not %R", value);
+    int truth = PyObject_IsTrue(value);
+    *flag = truth > 0;
+    return truth < 0 ? -1 : 0;
+}
+
+int gl_read_number(PyObject *value, const char *name, double *number) {
+    if (!value) return 0;
+    if (!PyArray_IsScalar(value, ComplexFloating)) {
+        *number = PyFloat_AsDouble(value);
+        if (*number != -1 || !PyErr_Occurred()) return 0;
+        if (!PyErr_ExceptionMatches(PyExc_TypeError)) return -1;
+        PyErr_Clear();
+    }
+    return GL_RAISE(PyExc_TypeError, "%s must be a real number, not %R", name, value);
+}
+
+int gl_read_choice(PyObject *value, const char *name, const char *const *choices, int *choice) {
+    if (!value) return 0;
+    char listed[128] = "";
+    for (int i = 0; choices[i]; i++)
+        if (PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, choices[i]) == 0) {
+            *choice = i;
+            return 0;
+        }
+    for (int i = 0, used = 0; choices[i]; i++)
+        used += snprintf(listed + used, sizeof listed - (size_t)used, "%s'%s'", i ? ", " : "",
+                         choices[i]);
+    return GL_RAISE(PyExc_ValueError, "%s must be one of %s, not %R", name, listed, value);
+}
+
+PyArray_Descr *gl_numpy_dtype(gl_dtype dtype) {
+    static const int numbers[] = {NPY_HALF, 0, NPY_FLOAT, NPY_DOUBLE, NPY_INT32, NPY_INT64};
+    static PyObject *bfloat16;
+    if (dtype != GL_BF16) return PyArray_DescrFromType(numbers[dtype]);
+    PyArray_Descr *descr = 0;
+    if (gl_helper(&bfloat16, "ml_dtypes", "bfloat16")) PyArray_DescrConverter(bfloat16, &descr);
+    return descr;
+}
+
+bool gl_dtype_of(const PyArray_Descr *descr, gl_dtype *dtype) {
+    int number = descr->type_num;
+    npy_intp size = PyDataType_ELSIZE(descr);
+    if (number == NPY_FLOAT)
+        *dtype = GL_F32;
+    else if (number == NPY_DOUBLE)
+        *dtype = GL_F64;
+    else if (number == NPY_HALF)
+        *dtype = GL_F16;
+    else if (PyTypeNum_ISSIGNED(number) && size >= 4)
+        *dtype = size == 4 ? GL_I32 : GL_I64;
+    else if (number >= NPY_USERDEF && size == 2) {
+        PyArray_Descr *bfloat16 = gl_numpy_dtype(GL_BF16);
+        bool same = bfloat16 && bfloat16->type_num == number;
+        if (!bfloat16) PyErr_Clear();
+        Py_XDECREF((PyObject *)bfloat16);
+        *dtype = GL_BF16;
+        return same;
+    } else
+        return false;
+    return true;
+}
+
+int gl_refuse_dtype(const char *name, PyObject *type) {
+    return GL_RAISE(
+        PyExc_TypeError,
+        "%s is %S, but gemmlet takes float16, bfloat16, float32 or float64 (and, outside "
+        "products, int32 or int64); cast it first",
+        name, type);
+}
+
+/* Calls a function of gemmlet._peers on one value. */
+static PyObject *ask_peers(PyObject **cache, const char *name, PyObject *value) {
+    PyObject *function = gl_helper(cache, "gemmlet._peers", name);
+    return function ? PyObject_CallFunctionObjArgs(function, value, NULL) : 0;
+}
+
+static bool is_dtype_name(PyObject *value, gl_dtype *dtype) {
+    for (gl_dtype t = 0; t < GL_DTYPE_COUNT && PyUnicode_Check(value); t++)
+        if (PyUnicode_CompareWithASCIIString(value, gl_dtype_name(t)) == 0) {
+            *dtype = t;
+            return true;
+        }
+    return false;
+}
+
+int gl_read_dtype(PyObject *value, gl_dtype *dtype) {
+    static PyObject *dtype_name;
+    if (!value || is_dtype_name(value, dtype)) return 0;
+    if (PyArray_DescrCheck(value) && gl_dtype_of((PyArray_Descr *)value, dtype)) return 0;
+    PyObject *name = ask_peers(&dtype_name, "dtype_name", value);
+    if (!name) return -1;
+    int result = is_dtype_name(name, dtype) ? 0 : gl_refuse_dtype("the dtype", name);
+    Py_DECREF(name);
+    return result;
+}
+
+static bool is_device_name(const char *text, Py_ssize_t length, int *device) {
+    size_t digits = strncmp(text, "cuda:", 5) == 0 ? strspn(text + 5, "0123456789") : 0;
+    if (length == 3 && strcmp(text, "cpu") == 0)
+        *device = GL_CPU;
+    else if (length == 4 && strcmp(text, "cuda") == 0)
+        *device = GL_ANY_GPU;
+    else if (digits > 0 && digits < 9 && (size_t)length == 5 + digits)
+        *device = (int)strtol(text + 5, 0, 10);
+    else
+        return false;
+    return true;
+}
+
+int gl_read_device(PyObject *value, int *device) {
+    if (!value) return 0;
+    PyObject *name = PyObject_Str(value); /* a torch.device prints as its name */
+    Py_ssize_t length;
+    const char *text = name ? PyUnicode_AsUTF8AndSize(name, &length) : 0;
+    int result = text ? 0 : -1;
+    if (text && !is_device_name(text, length, device))
+        result =
+            GL_RAISE(PyExc_ValueError, "device must be 'cpu', 'cuda' or 'cuda:N', not %R", value);
+    Py_XDECREF(name);
+    return result;
+}
+
+int gl_read_stream(PyObject *value, gl_stream *stream) {
+    enum { LEGACY = 1, PER_THREAD = 2, FIRST_PAGE = 4096 };
+    static PyObject *stream_handle;
+    if (!value) return 0;
+    PyObject *number = PyLong_CheckExact(value) ? Py_NewRef(value)
+                                                : ask_peers(&stream_handle, "stream_handle", value);
+    if (!number) return -1;
+    int overflow;
+    long long handle = PyLong_AsLongLongAndOverflow(number, &overflow);
+    Py_DECREF(number);
+    if (handle == -1 && PyErr_Occurred()) return -1;
+    if (handle < 0 || (handle > PER_THREAD && handle < FIRST_PAGE))
+        return GL_RAISE(PyExc_ValueError, "%R is not a CUDA stream handle", value);
+    *stream =
+        handle == LEGACY ? 0 : (gl_stream)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+    return 0;
+}
+
+static int read_integer(PyObject *value, int64_t *integer) {
+    *integer = PyNumber_AsSsize_t(value, PyExc_ValueError);
+    return *integer == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+int gl_read_integers(PyObject *value, int *count, int64_t *integers) {
+    *count = 1;
+    if (!PySequence_Check(value)) return read_integer(value, integers);
+    Py_ssize_t length = PySequence_Size(value);
+    if (length < 0) return -1;
+    GL_PY_TRY(gl_raise_for(gl_check_ndim(length)));
+    *count = (int)length;
+    for (int i = 0; i < *count; i++) {
+        PyObject *item = PySequence_GetItem(value, i);
+        int result = item ? read_integer(item, &integers[i]) : -1;
+        Py_XDECREF(item);
+        GL_PY_TRY(result);
+    }
+    return 0;
+}
+
+PyObject *gl_integer_tuple(int count, const int64_t *integers) {
+    return PyArray_IntTupleFromIntp(count, integers);
+}

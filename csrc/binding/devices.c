@@ -1,0 +1,189 @@
+/* Devices, threads and memory, as Python sees them. */
+#include "binding/call.h"
+#include "binding/ordering.h"
+#include "cpu/cpu.h"
+#include "cpu/threads.h"
+
+static PyObject *cublas_state; /* its path or why there is none, once it has been sought */
+
+int gl_seek_cublas(void) {
+    static PyObject *find;
+    if (cublas_state) return 0;
+    PyObject *found = gl_helper(&find, "gemmlet._cublas", "find") ? PyObject_CallNoArgs(find) : 0;
+    const char *path, *why_not;
+    if (found && PyArg_ParseTuple(found, "zs", &path, &why_not) && !cublas_state) {
+        if (path) why_not = gl_cuda_open_cublas(path) == GL_OK ? 0 : gl_error_message();
+        cublas_state = PyUnicode_FromString(why_not ? why_not : path);
+    }
+    Py_XDECREF(found);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+/* Null stands for the current GPU. */
+static int read_gpu(PyObject *value, int *device) {
+    *device = GL_ANY_GPU;
+    GL_PY_TRY(gl_read_device(value, device));
+    if (*device == GL_CPU)
+        return GL_RAISE(PyExc_ValueError, "only GPUs have a memory limit, not 'cpu'");
+    return gl_raise_for(gl_cuda_resolve(device));
+}
+
+static PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    int count;
+    return gl_raise_for(gl_cuda_device_count(&count)) < 0 ? 0 : PyLong_FromLong(count);
+}
+
+static PyObject *gpu_info(PyObject *Py_UNUSED(module), PyObject *value) {
+    int device = GL_CPU;
+    gl_gpu_info info;
+    if (gl_read_device(value, &device) < 0) return 0;
+    if (device == GL_CPU) Py_RETURN_NONE;
+    if (gl_raise_for(gl_cuda_info(device, &info)) < 0) return 0;
+    return Py_BuildValue("s(ii)L", info.name, info.facts.capability / 10,
+                         info.facts.capability % 10, (long long)info.memory);
+}
+
+static PyObject *cuda_build(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+#ifdef GL_CUDA_ARCHS
+    if (gl_seek_cublas() < 0) return 0;
+    gl_cuda_versions versions = gl_cuda_get_versions();
+    return Py_BuildValue("siiiO", GL_CUDA_ARCHS, versions.runtime, versions.driver, versions.cublas,
+                         cublas_state);
+#else
+    Py_RETURN_NONE;
+#endif
+}
+
+/* Applies `action` to one GPU, or to all, if they have been started. */
+static PyObject *on_started_gpus(int only, gl_status (*action)(const gl_queue *)) {
+    int count = 0;
+    gl_status status = GL_OK;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (only >= 0 || gl_cuda_is_started(GL_ANY_GPU)) status = gl_cuda_device_count(&count);
+    for (int device = 0; device < count && status == GL_OK; device++) {
+        gl_queue queue;
+        if (only >= 0 ? device != only : !gl_cuda_is_started(device)) continue;
+        status = gl_cuda_enter(device, 0, &queue);
+        if (status != GL_OK) break;
+        status = action(&queue);
+        gl_cuda_leave(&queue);
+    }
+    PyEval_RestoreThread(thread);
+    if (gl_raise_for(status) < 0) return 0;
+    gl_release_finished();
+    Py_RETURN_NONE;
+}
+
+static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords) {
+    static const gl_signature signature = {"synchronize", 0, 0, 1, {P_DEVICE, P_END}};
+    gl_arguments values;
+    int device = GL_ANY_DEVICE;
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        gl_read_device(values[P_DEVICE], &device) < 0)
+        return 0;
+    if (device == GL_CPU) Py_RETURN_NONE;
+    if (device != GL_ANY_DEVICE && gl_raise_for(gl_cuda_resolve(&device)) < 0) return 0;
+    return on_started_gpus(device, gl_cuda_synchronize);
+}
+
+static PyObject *empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    gl_cpu_empty_cache();
+    PyObject *done = on_started_gpus(GL_ANY_DEVICE, gl_cuda_synchronize); /* frees what was held */
+    Py_XDECREF(done);
+    return done ? on_started_gpus(GL_ANY_DEVICE, gl_cuda_empty_cache) : 0;
+}
+
+static PyObject *set_memory_limit(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                  Py_ssize_t count, PyObject *keywords) {
+    static const gl_signature signature = {
+        "set_memory_limit", 1, 0, 2, {P_NBYTES, P_DEVICE, P_END}};
+    gl_arguments values;
+    if (gl_parse(&signature, args, count, keywords, values) < 0) return 0;
+    bool reset = values[P_NBYTES] == Py_None;
+    Py_ssize_t bytes = reset ? -1 : PyNumber_AsSsize_t(values[P_NBYTES], PyExc_ValueError);
+    if (PyErr_Occurred()) return 0;
+    if (bytes < 0 && !reset)
+        return PyErr_Format(PyExc_ValueError, "a memory limit cannot be negative, as %zd is",
+                            bytes);
+    int device;
+    if (read_gpu(values[P_DEVICE], &device) < 0) return 0;
+    gl_cuda_set_memory_limit(device, bytes);
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_memory_limit(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                  Py_ssize_t count, PyObject *keywords) {
+    static const gl_signature signature = {"get_memory_limit", 0, 0, 1, {P_DEVICE, P_END}};
+    gl_arguments values;
+    int device;
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        read_gpu(values[P_DEVICE], &device) < 0)
+        return 0;
+    int64_t bytes = gl_cuda_memory_limit(device);
+    return PyLong_FromLongLong(bytes < 0 ? GL_DEFAULT_MEMORY_LIMIT : bytes);
+}
+
+static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *value) {
+    Py_ssize_t count = PyNumber_AsSsize_t(value, PyExc_ValueError);
+    if (PyErr_Occurred()) return 0;
+    if (count < 1)
+        return PyErr_Format(PyExc_ValueError, "at least 1 thread is needed, not %zd", count);
+    gl_set_num_threads((int)gl_min(count, INT_MAX));
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyLong_FromLong(gl_get_num_threads());
+}
+
+static PyObject *cpu_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return Py_BuildValue("ss", gl_cpu_name(), gl_cpu_isa());
+}
+
+static PyObject *cpu_isas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    PyObject *names = PyList_New(0);
+    for (int i = 0; names && gl_cpu_available_isa(i); i++) {
+        PyObject *name = PyUnicode_FromString(gl_cpu_available_isa(i));
+        if (!name || PyList_Append(names, name) < 0) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *force_cpu_isa(PyObject *Py_UNUSED(module), PyObject *value) {
+    const char *name = PyUnicode_AsUTF8AndSize(value, 0);
+    if (!name || gl_raise_for(gl_cpu_force_isa(name)) < 0) return 0;
+    Py_RETURN_NONE;
+}
+
+static PyObject *shut_down(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    gl_cuda_shut_down();
+    Py_RETURN_NONE;
+}
+
+PyMethodDef gl_device_functions[] = {
+    {"synchronize", GL_METHOD(synchronize), METH_FASTCALL | METH_KEYWORDS,
+     "synchronize(device=None)\n--\n\n"
+     "Wait for all work on a GPU, by default on every one that gemmlet has used."},
+    {"empty_cache", empty_cache, METH_NOARGS,
+     "empty_cache()\n--\n\nWait for the GPUs, and return pooled and pinned memory to the system."},
+    {"set_memory_limit", GL_METHOD(set_memory_limit), METH_FASTCALL | METH_KEYWORDS,
+     "set_memory_limit(nbytes, device=None)\n--\n\n"
+     "Bound the memory that a call may use on a GPU beyond its operands.\n\n"
+     "None restores the default of 2 GiB. `device` defaults to the current GPU."},
+    {"get_memory_limit", GL_METHOD(get_memory_limit), METH_FASTCALL | METH_KEYWORDS,
+     "get_memory_limit(device=None)\n--\n\nThe bound of set_memory_limit, in bytes."},
+    {"set_num_threads", set_num_threads, METH_O,
+     "set_num_threads(n, /)\n--\n\nSet how many threads a call may use on the CPU."},
+    {"get_num_threads", get_num_threads, METH_NOARGS,
+     "get_num_threads()\n--\n\nHow many threads a call may use on the CPU."},
+    {"gpu_count", gpu_count, METH_NOARGS, 0},
+    {"gpu_info", gpu_info, METH_O, 0},
+    {"cuda_build", cuda_build, METH_NOARGS, 0},
+    {"cpu_info", cpu_info, METH_NOARGS, 0},
+    {"cpu_isas", cpu_isas, METH_NOARGS, 0},
+    {"force_cpu_isa", force_cpu_isa, METH_O, 0},
+    {"shut_down", shut_down, METH_NOARGS, 0},
+    {0},
+};

@@ -1,0 +1,19 @@
+/* DLPack, in both directions. */
+#pragma once
+
+#include "binding/dlpack_abi.h"
+#include "binding/operand.h"
+
+/* A type's C exchange table, or null. Never raises. */
+const dl_exchange *gl_find_exchange(PyObject *type);
+
+/* Fills in an operand's descriptor, owner and stream. */
+int gl_read_exchange(const dl_exchange *exchange, PyObject *object, const char *name,
+                     gl_operand *operand);
+
+/* Describes the tensor in a capsule. The capsule is not consumed: it remains the memory's owner,
+ * and its own destructor calls the deleter. */
+int gl_read_capsule(PyObject *capsule, const char *name, bool to_write, gl_tensor *t);
+
+/* A capsule for `t`, which keeps `owner` alive. */
+PyObject *gl_make_capsule(const gl_tensor *t, PyObject *owner, bool versioned, bool copied);

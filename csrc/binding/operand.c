@@ -1,0 +1,168 @@
+#include "binding/operand.h"
+
+#include "binding/dlpack.h"
+#include "binding/tensor.h"
+#include "core/overlap.h"
+
+int gl_read_ndarray(PyArrayObject *array, const char *name, gl_tensor *t) {
+    if (!gl_dtype_of(PyArray_DESCR(array), &t->dtype))
+        return gl_refuse_dtype(name, (PyObject *)PyArray_DESCR(array));
+    t->ndim = PyArray_NDIM(array);
+    GL_PY_TRY(gl_raise_for(gl_check_ndim(t->ndim)));
+    t->data = PyArray_BYTES(array);
+    t->device = GL_CPU;
+    t->readonly = !PyArray_ISWRITEABLE(array);
+    t->swapped = PyArray_ISBYTESWAPPED(array);
+    for (int i = 0; i < t->ndim; i++) {
+        t->shape[i] = PyArray_DIMS(array)[i];
+        t->strides[i] = PyArray_STRIDES(array)[i];
+    }
+    return gl_raise_for(gl_tensor_check(t));
+}
+
+static gl_status locate(gl_tensor *t, int device) {
+    t->device = device;
+    if (device != GL_ANY_GPU || gl_tensor_size(t) == 0) GL_TRY(gl_cuda_resolve(&t->device));
+    if (gl_tensor_size(t) == 0) return GL_OK;
+    gl_span span = gl_tensor_span(t);
+    const char *first = t->data - ((uintptr_t)t->data - span.begin);
+    int last_device;
+    GL_TRY(gl_cuda_device_of(first, &t->device));
+    GL_TRY(gl_cuda_device_of(first + (span.end - span.begin - 1), &last_device));
+    if (last_device == t->device && (device == GL_ANY_GPU || device == t->device)) return GL_OK;
+    return GL_FAIL(GL_BAD_VALUE, "the memory at %p is on %s, not %s", (void *)t->data,
+                   gl_device_text(last_device).text,
+                   gl_device_text(device == GL_ANY_GPU ? t->device : device).text);
+}
+
+int gl_read_pointer(PyObject *pointer, PyObject *shape, PyObject *dtype, PyObject *strides,
+                    int device, gl_tensor *t) {
+    GL_PY_TRY(gl_read_dtype(dtype, &t->dtype));
+    GL_PY_TRY(gl_read_integers(shape, &t->ndim, t->shape));
+    GL_PY_TRY(gl_raise_for(gl_tensor_init(t, t->dtype, GL_CPU, t->ndim, t->shape)));
+    int count = t->ndim;
+    if (strides) GL_PY_TRY(gl_read_integers(strides, &count, t->strides));
+    if (count != t->ndim)
+        return GL_RAISE(PyExc_ValueError, "strides %R do not match shape %R", strides, shape);
+    Py_ssize_t address = PyNumber_AsSsize_t(pointer, PyExc_ValueError);
+    if (address == -1 && PyErr_Occurred()) return -1;
+    if (address < 0) return GL_RAISE(PyExc_ValueError, "%R is not an address", pointer);
+    t->data = (char *)address; /* NOLINT(performance-no-int-to-ptr) */
+    GL_PY_TRY(gl_raise_for(gl_tensor_check(t)));
+    return device == GL_CPU ? 0 : gl_raise_for(locate(t, device));
+}
+
+/* What is known of a type of array. */
+typedef struct {
+    PyObject *type;
+    gl_kind kind;
+    const dl_exchange *exchange;
+} producer;
+
+static int identify(PyObject *object, const char *name, producer *found) {
+    enum { REMEMBERED = 8 };
+    static producer known[REMEMBERED];
+    static int oldest;
+    static PyObject *kind_of;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    for (int i = 0; i < REMEMBERED; i++)
+        if (known[i].type == type) {
+            *found = known[i];
+            return 0;
+        }
+
+    if (!gl_helper(&kind_of, "gemmlet._peers", "kind_of")) return -1;
+    PyObject *kind = PyObject_CallFunction(kind_of, "Os", type, name);
+    if (!kind) return -1;
+    *found = (producer){Py_NewRef(type), (gl_kind)PyLong_AsLong(kind), gl_find_exchange(type)};
+    Py_DECREF(kind);
+    PyObject *evicted = known[oldest].type;
+    known[oldest] = *found;
+    oldest = (oldest + 1) % REMEMBERED;
+    Py_XDECREF(evicted);
+    return 0;
+}
+
+/* Whether PyTorch's C export would get a tensor right: it ignores gradients and the negative bit.
+ */
+static int is_simple_torch(PyObject *object) {
+    static PyObject *requires_grad, *is_neg;
+    if (!is_neg) {
+        requires_grad = PyUnicode_InternFromString("requires_grad");
+        if (requires_grad) is_neg = PyUnicode_InternFromString("is_neg");
+        if (!is_neg) return -1;
+    }
+    PyObject *answer = PyObject_GetAttr(object, requires_grad);
+    if (answer == Py_False) {
+        Py_DECREF(answer);
+        answer = PyObject_CallMethodObjArgs(object, is_neg, NULL);
+    }
+    int simple = answer ? answer == Py_False : -1;
+    Py_XDECREF(answer);
+    return simple;
+}
+
+/* Reads what gemmlet._peers.export returns: an array in one of three forms, and a stream. */
+static int read_exported(PyObject *exported, const char *name, gl_access access,
+                         gl_operand *operand) {
+    PyObject *array = PyTuple_GetItem(exported, 0), *stream = PyTuple_GetItem(exported, 1);
+    gl_tensor *t = &operand->tensor;
+    operand->has_stream = stream != Py_None;
+    if (operand->has_stream) GL_PY_TRY(gl_read_stream(stream, &operand->stream));
+    if (PyArray_Check(array)) {
+        operand->owner = Py_NewRef(array);
+        return gl_read_ndarray((PyArrayObject *)array, name, t);
+    }
+    if (!PyTuple_CheckExact(array)) {
+        operand->owner = Py_NewRef(array);
+        return gl_read_capsule(array, name, access == GL_WRITE, t);
+    }
+    PyObject *pointer, *shape, *dtype, *strides;
+    int readonly;
+    if (!PyArg_ParseTuple(array, "OOOOp", &pointer, &shape, &dtype, &strides, &readonly)) return -1;
+    operand->owner = Py_NewRef(operand->object);
+    GL_PY_TRY(
+        gl_read_pointer(pointer, shape, dtype, strides == Py_None ? 0 : strides, GL_ANY_GPU, t));
+    t->readonly = readonly;
+    return 0;
+}
+
+static int read_other(PyObject *object, const char *name, gl_access access, gl_operand *operand) {
+    static PyObject *export;
+    producer from;
+    GL_PY_TRY(identify(object, name, &from));
+    operand->kind = from.kind;
+    if (from.exchange && access != GL_VIEW) {
+        int simple = from.kind == GL_TORCH ? is_simple_torch(object) : 1;
+        GL_PY_TRY(simple);
+        if (simple && gl_read_exchange(from.exchange, object, name, operand) == 0) return 0;
+        if (simple && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
+        PyErr_Clear(); /* the long way round has the better message */
+        Py_CLEAR(operand->owner);
+    }
+
+    if (!gl_helper(&export, "gemmlet._peers", "export")) return -1;
+    PyObject *exported = PyObject_CallFunction(export, "OisO", object, (int)from.kind, name,
+                                               access == GL_WRITE ? Py_True : Py_False);
+    if (!exported) return -1;
+    int result = read_exported(exported, name, access, operand);
+    Py_DECREF(exported);
+    if (from.kind == GL_JAX) operand->tensor.readonly = true;
+    return result;
+}
+
+int gl_read_operand(PyObject *object, const char *name, gl_access access, gl_operand *operand) {
+    operand->object = object;
+    operand->owner = 0;
+    operand->has_stream = false;
+    if (PyArray_CheckExact(object)) {
+        operand->kind = GL_NUMPY;
+        operand->owner = Py_NewRef(object);
+        return gl_read_ndarray((PyArrayObject *)object, name, &operand->tensor);
+    }
+    if (!gl_is_tensor(object)) return read_other(object, name, access, operand);
+    operand->kind = GL_TENSOR;
+    operand->owner = Py_NewRef(object);
+    operand->tensor = ((gl_tensor_object *)object)->tensor;
+    return 0;
+}

@@ -1,0 +1,44 @@
+/* The one operand reader: from any kind of array to a descriptor. */
+#pragma once
+
+#include "binding/arguments.h"
+
+/* Whose array an operand is. The numbers are those of gemmlet._peers. */
+typedef enum { GL_NUMPY, GL_TORCH, GL_CUPY, GL_JAX, GL_FOREIGN, GL_TENSOR } gl_kind;
+
+typedef struct {
+    gl_tensor tensor; /* first, so that a request's descriptor leads back to its operand */
+    PyObject *object; /* what the user passed, borrowed; or a new result, which is `owner` too */
+    PyObject *owner;  /* keeps the memory valid; null until something is read */
+    gl_kind kind;
+    bool has_stream; /* whether its producer may have work queued on `stream` */
+    gl_stream stream;
+} gl_operand;
+
+typedef enum {
+    GL_READ,  /* anything array-like, converted if need be, for the length of a call */
+    GL_WRITE, /* real memory only */
+    GL_VIEW,  /* as GL_READ, but `owner` keeps the memory even if the array is later resized */
+} gl_access;
+
+/* `name` is for messages. Release `owner`, which may be null, whether or not this succeeds. */
+int gl_read_operand(PyObject *object, const char *name, gl_access access, gl_operand *operand);
+
+/* Describes raw memory by Python values; `strides` may be null. A `device` other than GL_CPU is
+ * checked with the driver, and GL_ANY_GPU takes the driver's answer. */
+int gl_read_pointer(PyObject *pointer, PyObject *shape, PyObject *dtype, PyObject *strides,
+                    int device, gl_tensor *t);
+
+/* Describes a NumPy array. */
+int gl_read_ndarray(PyArrayObject *array, const char *name, gl_tensor *t);
+
+/* Gives memory to a result that `operand->tensor` describes: an array of the kind of `like`
+ * (NumPy's if that is null), on `device`. `queue` is that device's, if it is a GPU. */
+int gl_allocate_result(gl_operand *operand, const gl_operand *like, int device,
+                       const gl_queue *queue);
+
+/* A new reference to what the caller receives, once the result is written. */
+PyObject *gl_deliver_result(const gl_operand *operand, gl_kind kind);
+
+/* Tells PyTorch that a list or tuple of its tensors has been written, so that autograd knows. */
+int gl_note_torch_writes(PyObject *tensors);

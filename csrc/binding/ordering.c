@@ -1,0 +1,114 @@
+#include "binding/ordering.h"
+
+#include "binding/tensor.h"
+
+static bool on_gpu(const gl_operand *operand) { return operand->tensor.device != GL_CPU; }
+
+static gl_tensor_object *storage_of(const gl_operand *operand) {
+    return operand->kind == GL_TENSOR ? gl_tensor_root((gl_tensor_object *)operand->object) : 0;
+}
+
+gl_stream gl_default_stream(const gl_operand *operands, int64_t count) {
+    for (const gl_operand *x = operands; x < operands + count; x++)
+        if ((x->kind == GL_TORCH || x->kind == GL_CUPY) && x->has_stream) return x->stream;
+    return 0;
+}
+
+/* Whether an operand brings a stream that is neither the queue's nor `latest`, which it becomes. */
+static bool brings_stream(const gl_queue *queue, const gl_operand *operand, gl_stream *latest) {
+    if (!operand->has_stream || operand->stream == queue->stream || operand->stream == *latest)
+        return false;
+    *latest = operand->stream;
+    return true;
+}
+
+/* The PyTorch tensor whose memory an operand is, if any. */
+static PyObject *torch_tensor_of(const gl_operand *operand) {
+    if (operand->kind == GL_TORCH) return operand->object;
+    return operand->kind == GL_TENSOR ? storage_of(operand)->torch_tensor : 0;
+}
+
+static int note_writes(const gl_operand *outs, int64_t count) {
+    PyObject *tensors = 0;
+    int result = 0;
+    for (const gl_operand *x = outs; x < outs + count && result == 0; x++) {
+        PyObject *tensor = torch_tensor_of(x);
+        if (!tensor) continue;
+        if (!tensors) tensors = PyList_New(0);
+        result = tensors ? PyList_Append(tensors, tensor) : -1;
+    }
+    if (tensors && result == 0) result = gl_note_torch_writes(tensors);
+    Py_XDECREF(tensors);
+    return result;
+}
+
+int gl_before_work(gl_queue *queue, const gl_operand *operands, int64_t count,
+                   int64_t overwritten) {
+    GL_PY_TRY(note_writes(operands + count - overwritten, overwritten));
+    if (!queue) return 0;
+    gl_stream latest = queue->stream;
+    for (const gl_operand *x = operands; x < operands + count; x++) {
+        const gl_tensor_object *storage = storage_of(x);
+        if (storage && (queue->stream || !storage->written_on_legacy))
+            GL_PY_TRY(gl_raise_for(gl_cuda_await(queue, storage->written)));
+        if (brings_stream(queue, x, &latest))
+            GL_PY_TRY(gl_raise_for(gl_cuda_follow(queue, x->stream)));
+    }
+    return 0;
+}
+
+/* A freed block is reused in the order of the stream that it was allocated on, which nobody tells
+ * us. So only with everything on the legacy default, and from an allocator that is known to work
+ * that way, may an operand be freed while its work is queued. */
+static bool may_be_freed_early(const gl_queue *queue, const gl_operand *operand) {
+    if (queue->stream || (operand->has_stream && operand->stream)) return false;
+    if (operand->kind == GL_TENSOR) return !storage_of(operand)->owner;
+    return operand->kind == GL_TORCH || operand->kind == GL_CUPY;
+}
+
+static int hold_operands(const gl_queue *queue, const gl_operand *operands, int64_t count) {
+    PyObject *owners = 0;
+    int64_t bytes = 0;
+    for (const gl_operand *x = operands; x < operands + count; x++) {
+        if (!on_gpu(x) || may_be_freed_early(queue, x)) continue;
+        if (!owners) owners = PyList_New(0);
+        if (!owners || PyList_Append(owners, x->owner) < 0) {
+            Py_XDECREF(owners);
+            return -1;
+        }
+        gl_tensor stored = x->tensor;
+        gl_tensor_unbroadcast(&stored, 0);
+        bytes += gl_tensor_nbytes(&stored);
+    }
+    return owners ? gl_hold(queue, owners, bytes) : 0;
+}
+
+static int after_work(const gl_queue *queue, const gl_operand *operands, int64_t count,
+                      int64_t written) {
+    gl_stream latest = queue->stream;
+    for (int64_t i = 0; i < count; i++) {
+        const gl_operand *x = &operands[i];
+        gl_tensor_object *storage = storage_of(x);
+        if (storage && on_gpu(x) && i >= count - written)
+            GL_PY_TRY(gl_note_tensor_write(storage, queue));
+        if (x->kind != GL_JAX && brings_stream(queue, x, &latest)) /* JAX never changes an array */
+            GL_PY_TRY(gl_raise_for(gl_cuda_precede(queue, x->stream)));
+    }
+    if (queue->capturing) return 0; /* whoever replays the graph keeps its operands */
+    GL_PY_TRY(hold_operands(queue, operands, count));
+    gl_release_finished();
+    return 0;
+}
+
+int gl_end_work(gl_status status, const gl_queue *queue, const gl_operand *operands, int64_t count,
+                int64_t written) {
+    if (status == GL_OK) return queue ? after_work(queue, operands, count, written) : 0;
+
+    /* Part of the work may be queued all the same. The first error is the one to report. */
+    PyObject *type, *value, *traceback;
+    gl_set_exception(status);
+    PyErr_Fetch(&type, &value, &traceback);
+    if (queue) after_work(queue, operands, count, written);
+    PyErr_Restore(type, value, traceback);
+    return -1;
+}

@@ -1,0 +1,44 @@
+/* Python and NumPy, and the conventions of the binding: a function that returns int gives 0, or -1
+ * with an exception set, and everything here needs the GIL unless it says otherwise. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL gl_numpy_api
+#ifndef GL_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/status.h"
+
+#define GL_PY_TRY(call)                                                                            \
+    do {                                                                                           \
+        if ((call) < 0) return -1;                                                                 \
+    } while (0)
+
+/* Sets an exception, and yields -1. */
+#define GL_RAISE(type, ...) (PyErr_Format(type, __VA_ARGS__), -1)
+
+/* For a method table, whose entries all have one type. */
+#define GL_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+void gl_set_exception(gl_status status);
+
+/* Raises the exception that a status stands for, if any. */
+static inline int gl_raise_for(gl_status status) {
+    if (status == GL_OK) return 0;
+    gl_set_exception(status);
+    return -1;
+}
+
+/* A function of one of the package's private modules, such as "gemmlet._peers", which is imported
+ * on first use. `cache` keeps it for good, and the result is borrowed from there. */
+PyObject *gl_helper(PyObject **cache, const char *module, const char *name);

@@ -1,0 +1,194 @@
+/* Making Tensors: from nothing, from other arrays, and from each other. */
+#include "api/api.h"
+#include "binding/ordering.h"
+#include "binding/tensor.h"
+
+static int copy_operand(gl_queue *queue, gl_operand pair[2], int device) {
+    gl_operand like = {.kind = GL_TENSOR};
+    GL_PY_TRY(gl_allocate_result(&pair[1], &like, device, queue));
+    GL_PY_TRY(gl_before_work(queue, pair, 2, 0));
+    PyThreadState *thread = PyEval_SaveThread();
+    gl_status status = gl_copy(queue, &pair[1].tensor, &pair[0].tensor);
+    PyEval_RestoreThread(thread);
+    return gl_end_work(status, queue, pair, 2, 1);
+}
+
+/* Between two GPUs, by way of the host. */
+static PyObject *copy_across(const gl_operand *source, gl_dtype dtype, int device) {
+    PyObject *on_host = gl_tensor_copy_of(source, dtype, GL_CPU), *copy = 0;
+    gl_operand between = {0};
+    if (on_host && gl_read_operand(on_host, "the tensor", GL_READ, &between) == 0)
+        copy = gl_tensor_copy_of(&between, dtype, device);
+    Py_XDECREF(between.owner);
+    Py_XDECREF(on_host);
+    return copy;
+}
+
+PyObject *gl_tensor_copy_of(const gl_operand *source, gl_dtype dtype, int device) {
+    int from = source->tensor.device, gpu = from == GL_CPU ? device : from;
+    if (device != GL_CPU && gpu != device) return copy_across(source, dtype, device);
+
+    gl_operand pair[2] = {*source};
+    gl_request request = {.operation = GL_CONVERT,
+                          .operands = {[GL_A] = &pair[0].tensor, [GL_OUT] = &pair[1].tensor},
+                          .new_out = true,
+                          .has_out_dtype = true,
+                          .out_dtype = dtype};
+    if (gl_raise_for(gl_check_request(&request)) < 0) return 0;
+    gl_queue entered, *queue = gpu == GL_CPU ? 0 : &entered;
+    if (queue && gl_raise_for(gl_cuda_enter(gpu, gl_default_stream(source, 1), queue)) < 0)
+        return 0;
+    if (copy_operand(queue, pair, device) < 0) Py_CLEAR(pair[1].owner);
+    if (queue) gl_cuda_leave(queue);
+    return pair[1].owner;
+}
+
+/* Reads where a tensor is to live. Plain "cuda" means the GPU that it is on, if it is on one. */
+static int read_destination(PyObject *value, int present, int *device) {
+    *device = present;
+    GL_PY_TRY(gl_read_device(value, device));
+    if (*device == GL_ANY_GPU && present != GL_CPU) *device = present;
+    return *device == GL_CPU || *device == present ? 0 : gl_raise_for(gl_cuda_resolve(device));
+}
+
+static PyObject *copy_self(gl_tensor_object *self, gl_dtype dtype, int device) {
+    PyObject *object = (PyObject *)self;
+    gl_operand source = {
+        .tensor = self->tensor, .object = object, .owner = object, .kind = GL_TENSOR};
+    return gl_tensor_copy_of(&source, dtype, device);
+}
+
+PyObject *gl_tensor_to(gl_tensor_object *self, PyObject *value) {
+    int device;
+    if (read_destination(value, self->tensor.device, &device) < 0) return 0;
+    if (device == self->tensor.device) return Py_NewRef((PyObject *)self);
+    return copy_self(self, self->tensor.dtype, device);
+}
+
+PyObject *gl_tensor_astype(gl_tensor_object *self, PyObject *value) {
+    gl_dtype dtype;
+    return gl_read_dtype(value, &dtype) < 0 ? 0 : copy_self(self, dtype, self->tensor.device);
+}
+
+PyObject *gl_tensor_copy(gl_tensor_object *self, PyObject *Py_UNUSED(none)) {
+    return copy_self(self, self->tensor.dtype, self->tensor.device);
+}
+
+static PyObject *view_of(const gl_operand *source) {
+    if (source->kind == GL_TENSOR) return Py_NewRef(source->object);
+    gl_tensor_object *self = gl_tensor_wrap(&source->tensor, source->owner);
+    if (self && source->kind == GL_TORCH) self->torch_tensor = Py_NewRef(source->object);
+    if (!self || source->tensor.device == GL_CPU || !source->has_stream) return (PyObject *)self;
+
+    gl_queue queue;
+    int result = gl_raise_for(gl_cuda_enter(source->tensor.device, source->stream, &queue));
+    if (result == 0) {
+        result = gl_note_tensor_write(self, &queue);
+        gl_cuda_leave(&queue);
+    }
+    if (result < 0) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords) {
+    static const gl_signature signature = {"asarray", 1, 0, 1, {P_OBJ, P_DTYPE, P_DEVICE, P_END}};
+    static PyObject *cast;
+    gl_arguments values;
+    gl_dtype dtype = GL_F64;
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        gl_read_dtype(values[P_DTYPE], &dtype) < 0)
+        return 0;
+    PyObject *object = 0, *result = 0;
+    if (!values[P_DTYPE])
+        object = Py_NewRef(values[P_OBJ]);
+    else if (gl_helper(&cast, "gemmlet._peers", "cast_integers"))
+        object = PyObject_CallFunction(cast, "Os", values[P_OBJ], gl_dtype_name(dtype));
+
+    gl_operand source = {0};
+    int device;
+    if (object && gl_read_operand(object, "obj", GL_VIEW, &source) == 0 &&
+        read_destination(values[P_DEVICE], source.tensor.device, &device) == 0) {
+        const gl_tensor *t = &source.tensor;
+        if (!values[P_DTYPE]) dtype = t->dtype;
+        bool as_it_is = dtype == t->dtype && device == t->device && !t->swapped;
+        result = as_it_is ? view_of(&source) : gl_tensor_copy_of(&source, dtype, device);
+    }
+    Py_XDECREF(source.owner);
+    Py_XDECREF(object);
+    return result;
+}
+
+static PyObject *make(const char *name, bool zero, PyObject *const *args, Py_ssize_t count,
+                      PyObject *keywords) {
+    const gl_signature signature = {name, 1, 0, 2, {P_SHAPE, P_DTYPE, P_DEVICE, P_END}};
+    gl_arguments values;
+    gl_tensor t = {.dtype = GL_F32};
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        gl_read_integers(values[P_SHAPE], &t.ndim, t.shape) < 0 ||
+        gl_read_dtype(values[P_DTYPE], &t.dtype) < 0 ||
+        read_destination(values[P_DEVICE], GL_CPU, &t.device) < 0 ||
+        gl_raise_for(gl_tensor_init(&t, t.dtype, t.device, t.ndim, t.shape)) < 0)
+        return 0;
+    if (t.device == GL_CPU) return (PyObject *)gl_tensor_new_on_host(&t, zero);
+
+    gl_queue queue;
+    if (gl_raise_for(gl_cuda_enter(t.device, 0, &queue)) < 0) return 0;
+    gl_tensor_object *self = gl_tensor_new(&t, &queue);
+    if (self &&
+        ((zero && gl_raise_for(gl_cuda_zero(&queue, self->pooled, gl_tensor_nbytes(&t))) < 0) ||
+         gl_note_tensor_write(self, &queue) < 0))
+        Py_CLEAR(self);
+    gl_cuda_leave(&queue);
+    return (PyObject *)self;
+}
+
+static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                       PyObject *keywords) {
+    return make("empty", false, args, count, keywords);
+}
+
+static PyObject *zeros(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                       PyObject *keywords) {
+    return make("zeros", true, args, count, keywords);
+}
+
+static PyObject *from_pointer(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,
+                              PyObject *keywords) {
+    static const gl_signature signature = {
+        "from_pointer",
+        3,
+        0,
+        3,
+        {P_PTR, P_SHAPE, P_DTYPE, P_STRIDES, P_DEVICE, P_OWNER, P_READONLY, P_END}};
+    gl_arguments values;
+    gl_tensor t;
+    int device = GL_ANY_GPU;
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        gl_read_device(values[P_DEVICE], &device) < 0 ||
+        gl_read_pointer(values[P_PTR], values[P_SHAPE], values[P_DTYPE], values[P_STRIDES], device,
+                        &t) < 0 ||
+        gl_read_flag(values[P_READONLY], &t.readonly) < 0)
+        return 0;
+    PyObject *owner = values[P_OWNER];
+    if (owner && gl_is_tensor(owner) && ((gl_tensor_object *)owner)->tensor.device == t.device)
+        return gl_tensor_view((gl_tensor_object *)owner, &t); /* which shares its latest write */
+    return (PyObject *)gl_tensor_wrap(&t, owner);
+}
+
+PyMethodDef gl_tensor_functions[] = {
+    {"asarray", GL_METHOD(asarray), METH_FASTCALL | METH_KEYWORDS,
+     "asarray(obj, *, dtype=None, device=None)\n--\n\n"
+     "A Tensor for any operand: a view where possible, else a contiguous copy."},
+    {"empty", GL_METHOD(empty), METH_FASTCALL | METH_KEYWORDS,
+     "empty(shape, dtype='float32', *, device='cpu')\n--\n\nA new Tensor with unspecified values."},
+    {"zeros", GL_METHOD(zeros), METH_FASTCALL | METH_KEYWORDS,
+     "zeros(shape, dtype='float32', *, device='cpu')\n--\n\nA new Tensor of zeros."},
+    {"from_pointer", GL_METHOD(from_pointer), METH_FASTCALL | METH_KEYWORDS,
+     "from_pointer(ptr, shape, dtype, *, strides=None, device='cuda', owner=None, "
+     "readonly=False)\n--\n\n"
+     "A Tensor over raw memory, which `owner` keeps alive.\n\n"
+     "Strides are in bytes. The driver is asked whether a GPU pointer is memory of that\n"
+     "device; a host pointer is taken on trust."},
+    {0},
+};

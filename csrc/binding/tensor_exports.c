@@ -1,0 +1,135 @@
+/* Handing a Tensor to other libraries. */
+#include "binding/dlpack.h"
+#include "binding/tensor.h"
+
+static PyObject *ndarray_view(gl_tensor_object *self) {
+    const gl_tensor *t = &self->tensor;
+    PyArray_Descr *descr = gl_numpy_dtype(t->dtype);
+    PyObject *array =
+        descr ? PyArray_NewFromDescr(&PyArray_Type, descr, t->ndim, t->shape, t->strides, t->data,
+                                     t->readonly ? 0 : NPY_ARRAY_WRITEABLE, 0)
+              : 0;
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef((PyObject *)self)) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
+static PyObject *on_host(gl_tensor_object *self) {
+    return PyObject_CallMethod((PyObject *)self, "to", "s", "cpu");
+}
+
+PyObject *gl_tensor_numpy(gl_tensor_object *self, PyObject *Py_UNUSED(none)) {
+    PyObject *host = on_host(self);
+    PyObject *array = host ? ndarray_view((gl_tensor_object *)host) : 0;
+    Py_XDECREF(host);
+    return array;
+}
+
+PyObject *gl_tensor_array(gl_tensor_object *self, PyObject *const *args, Py_ssize_t count,
+                          PyObject *keywords) {
+    static const gl_signature signature = {"__array__", 0, 0, 2, {P_DTYPE, P_COPY, P_END}};
+    gl_arguments values;
+    bool copy = false;
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        gl_read_flag(values[P_COPY], &copy) < 0)
+        return 0;
+    if (self->tensor.device != GL_CPU)
+        return PyErr_Format(PyExc_TypeError, "this Tensor is on %s; download it with .numpy()",
+                            gl_device_text(self->tensor.device).text);
+    PyObject *view = ndarray_view(self); /* NumPy casts it, if another dtype was asked for */
+    if (!view || !copy) return view;
+    PyObject *array = PyArray_NewCopy((PyArrayObject *)view, NPY_KEEPORDER);
+    Py_DECREF(view);
+    return array;
+}
+
+/* Both interfaces lack a name for bfloat16, which CuPy and NumPy write as two opaque bytes. */
+static PyObject *interface_of(const gl_tensor *t) {
+    static const char *const types[GL_DTYPE_COUNT] = {"<f2", "<V2", "<f4", "<f8", "<i4", "<i8"};
+    bool null = gl_tensor_size(t) == 0 && t->device != GL_CPU;
+    return Py_BuildValue("{s:N,s:N,s:s,s:(NO),s:i}", "shape", gl_integer_tuple(t->ndim, t->shape),
+                         "strides", gl_integer_tuple(t->ndim, t->strides), "typestr",
+                         types[t->dtype], "data", PyLong_FromVoidPtr(null ? 0 : t->data),
+                         t->readonly ? Py_True : Py_False, "version", 3);
+}
+
+PyObject *gl_tensor_get_array_interface(gl_tensor_object *self, void *Py_UNUSED(closure)) {
+    const gl_tensor *t = &self->tensor;
+    if (t->device == GL_CPU && t->dtype != GL_BF16 && t->data) return interface_of(t);
+    return PyErr_Format(PyExc_AttributeError,
+                        "this Tensor has no __array_interface__; use .numpy()");
+}
+
+/* Orders a consumer's stream after the tensor's latest write. */
+static int hand_to(gl_tensor_object *self, gl_stream stream) {
+    gl_queue queue;
+    GL_PY_TRY(gl_raise_for(gl_cuda_enter(self->tensor.device, stream, &queue)));
+    gl_status status = gl_cuda_await(&queue, gl_tensor_root(self)->written);
+    gl_cuda_leave(&queue);
+    return gl_raise_for(status);
+}
+
+PyObject *gl_tensor_get_cuda_array_interface(gl_tensor_object *self, void *Py_UNUSED(closure)) {
+    if (self->tensor.device == GL_CPU)
+        return PyErr_Format(PyExc_AttributeError, "a host Tensor has no __cuda_array_interface__");
+    /* The stream that wrote it may be gone by now, so the legacy default, 1, stands in. */
+    if (!gl_cuda_is_complete(gl_tensor_root(self)->written) && hand_to(self, 0) < 0) return 0;
+    PyObject *interface = interface_of(&self->tensor), *legacy = PyLong_FromLong(1);
+    if (interface && PyDict_SetItemString(interface, "stream", legacy) < 0) Py_CLEAR(interface);
+    Py_DECREF(legacy);
+    return interface;
+}
+
+PyObject *gl_tensor_dlpack_device(gl_tensor_object *self, PyObject *Py_UNUSED(none)) {
+    int device = self->tensor.device;
+    return Py_BuildValue("ii", device == GL_CPU ? DL_CPU : DL_CUDA, device == GL_CPU ? 0 : device);
+}
+
+/* A new reference to what __dlpack__ should export: the tensor, or a copy on the device asked for.
+ */
+static PyObject *to_export(gl_tensor_object *self, gl_arguments values) {
+    int device = self->tensor.device, count = 2;
+    int64_t asked[GL_MAX_DIMS] = {device == GL_CPU ? DL_CPU : DL_CUDA,
+                                  device == GL_CPU ? 0 : device};
+    bool copy = false;
+    if (gl_read_flag(values[P_COPY], &copy) < 0 ||
+        (values[P_DL_DEVICE] && gl_read_integers(values[P_DL_DEVICE], &count, asked) < 0))
+        return 0;
+    if (count == 2 &&
+        (device == GL_CPU ? asked[0] == DL_CPU : asked[0] == DL_CUDA && asked[1] == device))
+        return copy ? gl_tensor_copy(self, 0) : Py_NewRef((PyObject *)self);
+    if (count == 2 && asked[0] == DL_CPU && (copy || !values[P_COPY])) return on_host(self);
+    return PyErr_Format(PyExc_BufferError, "cannot export a Tensor on %s to device %R with copy=%R",
+                        gl_device_text(device).text, values[P_DL_DEVICE],
+                        values[P_COPY] ? values[P_COPY] : Py_None);
+}
+
+static int order_export(gl_tensor_object *exported, PyObject *value) {
+    int overflow = 0;
+    long handle = value && PyLong_Check(value) ? PyLong_AsLongAndOverflow(value, &overflow) : 1;
+    if (handle == -1 && !overflow) return 0; /* the consumer wants no ordering */
+    if (exported->tensor.device == GL_CPU)
+        return value ? GL_RAISE(PyExc_ValueError, "stream must be None for a host tensor") : 0;
+    gl_stream stream = 0;
+    GL_PY_TRY(gl_read_stream(value, &stream));
+    return hand_to(exported, stream);
+}
+
+PyObject *gl_tensor_dlpack(gl_tensor_object *self, PyObject *const *args, Py_ssize_t count,
+                           PyObject *keywords) {
+    static const gl_signature signature = {
+        "__dlpack__", 0, 0, 0, {P_STREAM, P_MAX_VERSION, P_DL_DEVICE, P_COPY, P_END}};
+    gl_arguments values;
+    int parts;
+    int64_t version[GL_MAX_DIMS] = {0};
+    if (gl_parse(&signature, args, count, keywords, values) < 0 ||
+        (values[P_MAX_VERSION] && gl_read_integers(values[P_MAX_VERSION], &parts, version) < 0))
+        return 0;
+    PyObject *object = to_export(self, values), *capsule = 0;
+    gl_tensor_object *exported = (gl_tensor_object *)object;
+    if (object && order_export(exported, values[P_STREAM]) == 0)
+        capsule =
+            gl_make_capsule(&exported->tensor, object, version[0] >= DL_MAJOR, exported != self);
+    Py_XDECREF(object);
+    return capsule;
+}

@@ -1,0 +1,115 @@
+#include "core/normalise.h"
+
+/* The functions below treat a group of tensors alike; null entries are passed over. */
+static void swap_axes(gl_tensor *const *group, int count, int i, int j) {
+    for (int t = 0; t < count; t++)
+        if (group[t]) gl_tensor_swap_axes(group[t], i, j);
+}
+
+static void remove_axis(gl_tensor *const *group, int count, int axis) {
+    for (int t = 0; t < count; t++)
+        if (group[t]) gl_tensor_remove_axis(group[t], axis);
+}
+
+/* Simplifies the first `axes` axes, which the group shares, and returns how many remain. They are
+ * sorted by the strides of `leader`, a member of the group. */
+static int simplify(gl_tensor *const *group, int count, const gl_tensor *leader, int axes) {
+    for (int i = axes - 1; i >= 0; i--)
+        if (leader->shape[i] == 1) {
+            remove_axis(group, count, i);
+            axes--;
+        }
+    for (int i = 1; i < axes; i++)
+        for (int j = i; j > 0 && gl_abs(leader->strides[j - 1]) < gl_abs(leader->strides[j]); j--)
+            swap_axes(group, count, j - 1, j);
+    for (int i = axes - 1; i > 0; i--) {
+        bool joins = true;
+        for (int t = 0; t < count; t++)
+            joins = joins && (!group[t] || gl_tensor_axes_join(group[t], i - 1, i));
+        if (!joins) continue;
+        for (int t = 0; t < count; t++)
+            if (group[t]) group[t]->shape[i] *= group[t]->shape[i - 1];
+        remove_axis(group, count, i - 1);
+        axes--;
+    }
+    return axes;
+}
+
+int64_t gl_merge_batch_axes(gl_request *r) {
+    const gl_tensor *out = r->operands[GL_OUT];
+    int axes = simplify(r->operands, GL_ROLES, out, out->ndim - 2);
+    int64_t problems = 1;
+    for (int i = 0; i < axes - 1; i++) {
+        if (out->shape[i] > out->shape[axes - 1]) swap_axes(r->operands, GL_ROLES, i, axes - 1);
+        problems *= out->shape[i];
+    }
+    return problems;
+}
+
+/* In elements. An axis of length 1 may come with any stride at all, which is dropped. */
+static int64_t element_stride(const gl_tensor *t, int axis) {
+    if (axis < 0 || t->shape[axis] <= 1) return 0;
+    return t->strides[axis] >> __builtin_ctzll((unsigned long long)gl_dtype_size(t->dtype));
+}
+
+static gl_matrix matrix_of(const gl_tensor *t, int64_t index) {
+    if (!t) return (gl_matrix){0};
+    if (gl_tensor_size(t) == 0) return (gl_matrix){.dtype = t->dtype};
+    char *data = t->data;
+    for (int axis = t->ndim - 4; axis >= 0; axis--) {
+        data += index % t->shape[axis] * t->strides[axis];
+        index /= t->shape[axis];
+    }
+    return (gl_matrix){.data = data,
+                       .rs = element_stride(t, t->ndim - 2),
+                       .cs = element_stride(t, t->ndim - 1),
+                       .bs = element_stride(t, t->ndim - 3),
+                       .dtype = t->dtype};
+}
+
+void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) {
+    const gl_tensor *out = r->operands[GL_OUT];
+    int ndim = out->ndim;
+    p->batch = ndim > 2 ? out->shape[ndim - 3] : 1;
+    p->m = out->shape[ndim - 2];
+    p->n = out->shape[ndim - 1];
+    p->k = r->operands[GL_A]->shape[ndim - 1];
+    for (gl_role role = GL_A; role < GL_ROLES; role++)
+        *gl_gemm_operand(p, role) = matrix_of(r->operands[role], index);
+    p->epilogue.alpha = r->alpha;
+    p->epilogue.beta = r->beta;
+    p->epilogue.activation = r->activation;
+    p->precision = r->precision;
+}
+
+gl_symv_problem gl_symv_problem_of(const gl_gemm_problem *p) {
+    return (gl_symv_problem){.n = p->m, .r = p->n, .a = p->a, .x = p->b, .epilogue = p->epilogue};
+}
+
+void gl_convert_problem_of(const gl_tensor *dst, const gl_tensor *src, gl_convert_problem *p) {
+    p->dst = *dst;
+    p->src = *src;
+    gl_tensor *both[] = {&p->dst, &p->src};
+    for (int axis = 0; axis < dst->ndim; axis++) {
+        if (dst->strides[axis] >= 0 || dst->shape[axis] == 1) continue;
+        for (int t = 0; t < 2; t++) {
+            both[t]->data += (dst->shape[axis] - 1) * both[t]->strides[axis];
+            both[t]->strides[axis] *= -1;
+        }
+    }
+    if (simplify(both, 2, &p->dst, dst->ndim) > 0) return;
+    for (int t = 0; t < 2; t++) {
+        gl_tensor_insert_axis(both[t], 0);
+        both[t]->strides[0] = gl_dtype_size(both[t]->dtype);
+    }
+}
+
+gl_tensor gl_matrix_tensor(gl_matrix x, int device, int64_t batch, int64_t rows, int64_t cols) {
+    int64_t size = gl_dtype_size(x.dtype);
+    return (gl_tensor){.data = x.data,
+                       .dtype = x.dtype,
+                       .device = device,
+                       .ndim = 3,
+                       .shape = {batch, rows, cols},
+                       .strides = {x.bs * size, x.rs * size, x.cs * size}};
+}

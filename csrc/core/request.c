@@ -1,0 +1,176 @@
+#include "core/request.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/overlap.h"
+
+#define SHAPE(t) gl_shape_text((t)->ndim, (t)->shape).text
+
+const char *gl_role_name(gl_operation operation, gl_role role) {
+    static const char *const names[GL_ROLES] = {"a", "b", "c", "bias", "out"};
+    if (operation == GL_SYMV && role == GL_B) return "x";
+    if (operation == GL_SYMV && role == GL_C) return "y";
+    return operation == GL_CONVERT && role == GL_A ? "x" : names[role];
+}
+
+static gl_status check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t *shape) {
+    gl_tensor *out = r->operands[GL_OUT];
+    if (r->new_out)
+        return gl_tensor_init(out, r->has_out_dtype ? r->out_dtype : natural, GL_CPU, ndim, shape);
+    if (r->has_out_dtype && r->out_dtype != out->dtype)
+        return GL_FAIL(GL_BAD_VALUE, "out is %s, but %s was asked for", gl_dtype_name(out->dtype),
+                       gl_dtype_name(r->out_dtype));
+    if (out->ndim != ndim || memcmp(out->shape, shape, (size_t)ndim * sizeof *shape) != 0)
+        return GL_FAIL(GL_BAD_VALUE, "out has shape %s, but the result has shape %s", SHAPE(out),
+                       gl_shape_text(ndim, shape).text);
+    if (out->readonly)
+        return GL_FAIL(GL_BAD_VALUE, "out is read-only; pass a writable array, or leave out unset");
+    if (gl_tensor_overlaps_itself(out))
+        return GL_FAIL(GL_BAD_VALUE, "out overlaps itself (shape %s, strides %s); pass a copy",
+                       SHAPE(out), gl_shape_text(out->ndim, out->strides).text);
+    return GL_OK;
+}
+
+static gl_status check_convert(gl_request *r) {
+    const gl_tensor *x = r->operands[GL_A];
+    gl_dtype from = x->dtype, to = r->out_dtype;
+    if (from != to && !(gl_dtype_is_float(from) && gl_dtype_is_float(to)) &&
+        !(from == GL_I32 && to == GL_I64))
+        return GL_FAIL(GL_BAD_TYPE,
+                       "cannot convert %s to %s; convert goes between float types, and from int32 "
+                       "to int64",
+                       gl_dtype_name(from), gl_dtype_name(to));
+    return check_out(r, to, x->ndim, x->shape);
+}
+
+static gl_status check_types(const gl_request *r) {
+    for (gl_role role = GL_A; role < (r->new_out ? GL_OUT : GL_ROLES); role++) {
+        const gl_tensor *t = r->operands[role];
+        if (t && !gl_dtype_is_float(t->dtype))
+            return GL_FAIL(GL_BAD_TYPE, "%s is %s, but products take float arrays; cast it first",
+                           gl_role_name(r->operation, role), gl_dtype_name(t->dtype));
+    }
+    if (r->has_out_dtype && !gl_dtype_is_float(r->out_dtype))
+        return GL_FAIL(GL_BAD_TYPE, "out_dtype is %s, but a product needs a float type",
+                       gl_dtype_name(r->out_dtype));
+    return GL_OK;
+}
+
+static gl_status check_ranks(const gl_request *r) {
+    const gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
+    int least = a->ndim < b->ndim ? a->ndim : b->ndim;
+    const char *rule = 0;
+    if (r->operation == GL_GEMM && (a->ndim != 2 || b->ndim != 2))
+        rule = "a and b must be 2-D (matmul takes vectors, and gemm_batched stacks)";
+    if (r->operation == GL_GEMM_BATCHED && least < 2)
+        rule = "a and b must have 2 dimensions or more (matmul takes vectors)";
+    if (r->operation == GL_MATMUL && least < 1) rule = "a and b must have 1 dimension or more";
+    if (r->operation == GL_SYMV && (a->ndim != 2 || a->shape[0] != a->shape[1] || b->ndim < 1 ||
+                                    b->ndim > 2 || b->shape[0] != a->shape[0]))
+        rule = "a must be square, (n, n), and x must be (n,) or (n, r)";
+    if (!rule) return GL_OK;
+    return GL_FAIL(GL_BAD_VALUE, "%s, but their shapes are %s and %s", rule, SHAPE(a), SHAPE(b));
+}
+
+/* The length of an axis counted from the last, which is 1; an axis that is not there has length 1.
+ */
+static int64_t length_from_end(const gl_tensor *t, int back) {
+    return back <= t->ndim ? t->shape[t->ndim - back] : 1;
+}
+
+static void transpose(gl_tensor *t) { gl_tensor_swap_axes(t, t->ndim - 2, t->ndim - 1); }
+
+/* Brings a and b to one batch shape, and writes the result's shape. */
+static gl_status check_factors(gl_request *r, int *result_ndim, int64_t *shape) {
+    gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
+    r->a_is_vector = a->ndim == 1;
+    r->b_is_vector = b->ndim == 1;
+    int ndim = (int)gl_max(2, gl_max(a->ndim, b->ndim));
+    int64_t k = length_from_end(a, r->trans_a ? 2 : 1);
+    int64_t b_k = length_from_end(b, r->trans_b || r->b_is_vector ? 1 : 2);
+    if (k != b_k)
+        return GL_FAIL(GL_BAD_VALUE,
+                       "cannot multiply a of shape %s%s by b of shape %s%s: the inner lengths, "
+                       "%" PRId64 " and %" PRId64 ", differ",
+                       SHAPE(a), r->trans_a ? ", transposed," : "", SHAPE(b),
+                       r->trans_b ? ", transposed" : "", k, b_k);
+    for (int back = 3; back <= ndim; back++) {
+        int64_t x = length_from_end(a, back), y = length_from_end(b, back);
+        if (x != y && x != 1 && y != 1)
+            return GL_FAIL(GL_BAD_VALUE, "the batch dimensions of a %s and b %s do not broadcast",
+                           SHAPE(a), SHAPE(b));
+        shape[ndim - back] = x == 1 ? y : x;
+    }
+
+    if (r->b_is_vector) gl_tensor_insert_axis(b, 1);
+    if (r->trans_a || r->lower) transpose(a);
+    if (r->trans_b) transpose(b);
+    int64_t m = length_from_end(a, 2), n = length_from_end(b, 1);
+    shape[ndim - 2] = m;
+    shape[ndim - 1] = k;
+    gl_tensor_broadcast(a, ndim, shape);
+    shape[ndim - 2] = k;
+    shape[ndim - 1] = n;
+    gl_tensor_broadcast(b, ndim, shape);
+    if (ndim > 2) { /* stretched over a batch, a size may newly overflow */
+        GL_TRY(gl_tensor_check(a));
+        GL_TRY(gl_tensor_check(b));
+    }
+
+    *result_ndim = ndim - 2;
+    if (!r->a_is_vector) shape[(*result_ndim)++] = r->trans_c ? n : m;
+    if (!r->b_is_vector) shape[(*result_ndim)++] = r->trans_c ? m : n;
+    return GL_OK;
+}
+
+static void settle_scalars(gl_request *r) {
+    gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
+    if (gl_sum_dtype(a->dtype, b->dtype) == GL_F32) {
+        r->alpha = (float)r->alpha;
+        r->beta = (float)r->beta;
+    }
+    if (r->beta == 0) r->operands[GL_C] = 0;
+    if (r->alpha == 0 || a->shape[a->ndim - 1] == 0) {
+        r->alpha = 0;
+        a->shape[a->ndim - 1] = b->shape[b->ndim - 2] = 0;
+    }
+}
+
+gl_status gl_check_request(gl_request *r) {
+    if (r->operation == GL_CONVERT) return check_convert(r);
+    GL_TRY(check_types(r));
+    GL_TRY(check_ranks(r));
+    if (r->beta != 0 && !r->operands[GL_C]) {
+        const char *name = gl_role_name(r->operation, GL_C);
+        return GL_FAIL(GL_BAD_VALUE, "beta is %g but there is no %s; to add to out, pass %s=out",
+                       r->beta, name, name);
+    }
+
+    int ndim;
+    int64_t shape[GL_MAX_DIMS];
+    GL_TRY(check_factors(r, &ndim, shape));
+    GL_TRY(check_out(r, gl_dtype_promote(r->operands[GL_A]->dtype, r->operands[GL_B]->dtype), ndim,
+                     shape));
+    for (gl_role role = GL_C; role <= GL_BIAS; role++) {
+        gl_tensor *t = r->operands[role];
+        if (!t) continue;
+        if (!gl_tensor_broadcast(t, ndim, shape))
+            return GL_FAIL(
+                GL_BAD_VALUE, "%s has shape %s, which does not broadcast to the result's %s",
+                gl_role_name(r->operation, role), SHAPE(t), gl_shape_text(ndim, shape).text);
+        GL_TRY(gl_tensor_check(t));
+    }
+    settle_scalars(r);
+    return GL_OK;
+}
+
+void gl_orient_request(gl_request *r) {
+    for (gl_role role = GL_C; role <= GL_OUT; role++) {
+        gl_tensor *t = r->operands[role];
+        if (!t) continue;
+        if (r->b_is_vector) gl_tensor_insert_axis(t, t->ndim);
+        if (r->a_is_vector) gl_tensor_insert_axis(t, t->ndim - 1);
+        if (r->trans_c) transpose(t);
+    }
+}

@@ -1,0 +1,45 @@
+/* The back end of a build without CUDA. No queue can be entered, so most of it is never reached. */
+#include "cuda/cuda.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static gl_status absent(void) {
+    return GL_FAIL(GL_DEVICE_FAILURE,
+                   "this build of gemmlet has no CUDA support; reinstall it with "
+                   "nvcc on PATH and GEMMLET_CUDA=on");
+}
+
+gl_status gl_cuda_device_count(int *count) { return absent(); }
+gl_status gl_cuda_info(int device, gl_gpu_info *info) { return absent(); }
+gl_status gl_cuda_resolve(int *device) { return absent(); }
+gl_status gl_cuda_device_of(const void *pointer, int *device) { return absent(); }
+bool gl_cuda_is_started(int device) { return false; }
+void gl_cuda_shut_down(void) {}
+gl_cuda_versions gl_cuda_get_versions(void) { return (gl_cuda_versions){0}; }
+gl_status gl_cuda_open_cublas(const char *path) { return absent(); }
+gl_status gl_cuda_enter(int device, gl_stream stream, gl_queue *q) { return absent(); }
+void gl_cuda_leave(const gl_queue *q) {}
+gl_status gl_cuda_follow(gl_queue *q, gl_stream other) { return absent(); }
+gl_status gl_cuda_precede(const gl_queue *q, gl_stream other) { return absent(); }
+gl_status gl_cuda_record(const gl_queue *q, gl_event *event) { return absent(); }
+gl_status gl_cuda_await(const gl_queue *q, gl_event event) { return absent(); }
+bool gl_cuda_is_complete(gl_event event) { return true; }
+gl_status gl_cuda_wait(gl_event event) { return absent(); }
+void gl_cuda_destroy_event(gl_event event) {}
+gl_status gl_cuda_synchronize(const gl_queue *q) { return absent(); }
+gl_status gl_cuda_allocate(const gl_queue *q, int64_t bytes, void **memory) { return absent(); }
+void gl_cuda_free(int device, void *memory) {}
+gl_status gl_cuda_take_scratch(const gl_queue *q, int64_t bytes, void **memory) { return absent(); }
+void gl_cuda_return_scratch(const gl_queue *q, void *memory) {}
+void gl_cuda_set_memory_limit(int device, int64_t bytes) {}
+int64_t gl_cuda_memory_limit(int device) { return -1; }
+gl_status gl_cuda_empty_cache(const gl_queue *q) { return absent(); }
+gl_status gl_cuda_gemm(const gl_cuda_job *job, const gl_gemm_problem *p) { return absent(); }
+gl_status gl_cuda_symv(const gl_cuda_job *job, const gl_symv_problem *p) { return absent(); }
+gl_status gl_cuda_gemm_list(const gl_queue *q, const gl_gemm_problem *items, int64_t count) {
+    return absent();
+}
+gl_status gl_cuda_copy(const gl_queue *q, const gl_tensor *dst, const gl_tensor *src) {
+    return absent();
+}
+gl_status gl_cuda_zero(const gl_queue *q, void *memory, int64_t bytes) { return absent(); }

@@ -1,0 +1,118 @@
+/* The CUDA back end, as the layers above see it. No CUDA type appears here, so that they compile
+ * without the toolkit. Nothing touches CUDA until a function that returns a status is called. */
+#pragma once
+
+#include "plan/explanation.h"
+#include "plan/gpu.h"
+
+typedef struct CUstream_st *gl_stream; /* null is the legacy default stream */
+typedef struct CUevent_st *gl_event;   /* null has never been recorded, and counts as complete */
+
+/* Devices. */
+
+typedef struct {
+    char name[256];
+    int64_t memory;
+    gl_gpu facts;
+} gl_gpu_info;
+
+/* These two fail, saying why, if there is no usable GPU. Neither makes a context. */
+gl_status gl_cuda_device_count(int *count);
+gl_status gl_cuda_info(int device, gl_gpu_info *info);
+
+/* Checks an ordinal, or replaces GL_ANY_GPU with the calling thread's current device. */
+gl_status gl_cuda_resolve(int *device);
+
+/* The device whose memory holds `pointer`. GL_BAD_VALUE if there is none. */
+gl_status gl_cuda_device_of(const void *pointer, int *device);
+
+/* Whether this process has a context of ours on `device` (or on any, for GL_ANY_GPU) that may still
+ * be used: not in a forked child, nor after gl_cuda_shut_down. */
+bool gl_cuda_is_started(int device);
+void gl_cuda_shut_down(void);
+
+/* As CUDA numbers them, 13000 for 13.0, and 0 for one that is absent. */
+typedef struct {
+    int runtime, driver, cublas;
+} gl_cuda_versions;
+
+gl_cuda_versions gl_cuda_get_versions(void);
+
+/* Makes cuBLASLt available. Call it once, before the first product. */
+gl_status gl_cuda_open_cublas(const char *path);
+
+/* Queues and ordering. */
+
+/* A device made current, and a stream on it. Whatever takes a queue must be called between
+ * gl_cuda_enter and gl_cuda_leave, on the same thread. */
+typedef struct {
+    int device;
+    gl_stream stream;
+    bool capturing;
+    struct CUctx_st *callers_context;
+    int callers_capture_mode;
+} gl_queue;
+
+gl_status gl_cuda_enter(int device, gl_stream stream, gl_queue *q);
+void gl_cuda_leave(const gl_queue *q);
+
+/* Orders the queue's later work after what `other` holds now, and the reverse. A stream that is not
+ * being captured cannot be ordered with one that is, and is then passed over. */
+gl_status gl_cuda_follow(gl_queue *q, gl_stream other);
+gl_status gl_cuda_precede(const gl_queue *q, gl_stream other);
+
+/* Records the queue's position, making the event if need be; and orders later work after such a
+ * record. Under capture both do nothing. */
+gl_status gl_cuda_record(const gl_queue *q, gl_event *event);
+gl_status gl_cuda_await(const gl_queue *q, gl_event event);
+
+/* These need no queue. An event that ends in an error counts as complete. */
+bool gl_cuda_is_complete(gl_event event);
+gl_status gl_cuda_wait(gl_event event); /* may be interrupted */
+void gl_cuda_destroy_event(gl_event event);
+
+/* Waits for every stream of the queue's device. */
+gl_status gl_cuda_synchronize(const gl_queue *q);
+
+/* Memory. */
+
+/* Memory for a tensor, in the order of the queue's stream. It outlives any capture in progress. */
+gl_status gl_cuda_allocate(const gl_queue *q, int64_t bytes, void **memory);
+
+/* Frees that, in the order of the legacy default stream. Safe at any time, on any thread. */
+void gl_cuda_free(int device, void *memory);
+
+/* Memory for the length of a call. Under capture it belongs to the graph. 0 bytes give null. */
+gl_status gl_cuda_take_scratch(const gl_queue *q, int64_t bytes, void **memory);
+void gl_cuda_return_scratch(const gl_queue *q, void *memory);
+
+/* Negative stands for the default: GL_DEFAULT_MEMORY_LIMIT, which a copy that a call cannot do
+ * without may pass. */
+#define GL_DEFAULT_MEMORY_LIMIT ((int64_t)2 << 30)
+void gl_cuda_set_memory_limit(int device, int64_t bytes);
+int64_t gl_cuda_memory_limit(int device);
+
+/* Returns the device's unused pooled memory, and the pinned ring, to the system. */
+gl_status gl_cuda_empty_cache(const gl_queue *q);
+
+/* Work. Host inputs may be changed, and a host `out` is finished, on return. */
+
+typedef struct {
+    const gl_queue *queue;
+    const char *kernel;          /* null for the planner's choice */
+    int64_t memory_limit;        /* for everything that the job allocates */
+    gl_roles on_host;            /* the other operands are on the queue's device */
+    gl_explanation *explanation; /* if not null, the job only fills this in */
+} gl_cuda_job;
+
+/* GL_NO_MEMORY, which only host operands can cause, means that nothing has been written. */
+gl_status gl_cuda_gemm(const gl_cuda_job *job, const gl_gemm_problem *p);
+gl_status gl_cuda_symv(const gl_cuda_job *job, const gl_symv_problem *p);
+
+/* Independent products on the device, each of which passes gl_fits_list_kernel. */
+gl_status gl_cuda_gemm_list(const gl_queue *q, const gl_gemm_problem *items, int64_t count);
+
+/* Copies between views of one shape, each on the host or the queue's device; the GPU converts. */
+gl_status gl_cuda_copy(const gl_queue *q, const gl_tensor *dst, const gl_tensor *src);
+
+gl_status gl_cuda_zero(const gl_queue *q, void *memory, int64_t bytes);

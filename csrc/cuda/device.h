@@ -1,0 +1,41 @@
+/* What the files of the CUDA back end share: errors, and the state of each device. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <stdatomic.h>
+
+#include "cuda/cuda.h"
+
+enum { GL_MAX_DEVICES = 64 };
+
+typedef struct {
+    gl_gpu_info info;
+    struct CUctx_st *context;
+    cudaMemPool_t pool;
+    cudaStream_t up, down; /* for transfers; they wait for no other stream unless told to */
+    atomic_bool started;
+} gl_device;
+
+/* The state of a device whose queue is entered. */
+gl_device *gl_device_of(const gl_queue *q);
+
+/* What planners are told of a job's device. */
+gl_gpu gl_job_gpu(const gl_cuda_job *job);
+
+/* Turns a CUDA error into a status whose message says what was being done, and clears it. */
+gl_status gl_cuda_check(cudaError_t error, const char *doing);
+
+#define GL_CUDA_TRY(call, doing) GL_TRY(gl_cuda_check(call, doing))
+
+/* For clean-up, where a failure has either been reported already or will be by the next call. */
+static inline void gl_cuda_ignore(cudaError_t error) {
+    if (error != cudaSuccess) (void)cudaGetLastError();
+}
+
+/* While any thread captures a graph, CUDA by default forbids all threads to allocate, query or
+ * wait. Ours never do so on a captured stream, so they lift the ban. Returns the mode to restore.
+ */
+int gl_swap_capture_mode(int mode);
+
+/* Orders the later work of `to` after the present work of `from`. */
+gl_status gl_order_streams(cudaStream_t from, cudaStream_t to);

@@ -1,0 +1,138 @@
+#include "plan/cublas.h"
+
+#include "core/normalise.h"
+
+enum {
+    LIBRARY_BYTES = 32 << 20, /* what NVIDIA recommends for Hopper */
+    LONGEST_SIDE = 1 << 30,   /* cuBLAS counts in 32 bits */
+    SHORTEST_PANEL = 128,
+    TENSOR_CORE_ALIGNMENT = 16,
+};
+
+/* Unaligned operands lose most of the tensor cores' speed. Padding them costs a launch and a pass
+ * each, which pays from this many multiply-adds in all, and this many for each element moved. */
+static const double PAD_FROM_WORK = 1.5e9, PAD_FROM_INTENSITY = 100;
+
+gl_blas_layout gl_blas_layout_of(gl_matrix x, int64_t rows, int64_t cols) {
+    if (gl_is_row_major(x, cols) && (rows == 1 || x.rs >= cols))
+        return (gl_blas_layout){true, rows == 1 ? cols : x.rs};
+    if ((rows == 1 || x.rs == 1) && (cols == 1 || x.cs >= rows))
+        return (gl_blas_layout){false, cols == 1 ? rows : x.cs};
+    return (gl_blas_layout){false, 0};
+}
+
+/* cuBLAS 13.1 gives wrong results on Hopper once a leading dimension passes 2^31 bytes. */
+static bool leading_dimension_is_safe(int64_t ld, gl_dtype dtype) {
+    return ld > 0 && ld <= INT32_MAX / gl_dtype_size(dtype);
+}
+
+static bool usable(gl_matrix x, int64_t rows, int64_t cols, int64_t alignment) {
+    int64_t ld = gl_blas_layout_of(x, rows, cols).ld;
+    uintptr_t bits = (uintptr_t)x.data | (uintptr_t)((ld | x.bs) * gl_dtype_size(x.dtype));
+    return leading_dimension_is_safe(ld, x.dtype) && x.bs >= 0 && bits % alignment == 0;
+}
+
+static bool usable_as_result(gl_matrix x, const gl_gemm_problem *p, int64_t alignment) {
+    return usable(x, p->m, p->n, alignment) && gl_blas_layout_of(x, p->m, p->n).row_major;
+}
+
+/* cuBLAS's relu drops NaN, and its `c` cannot broadcast; a bias is fused only in the aligned
+ * kernels, and elsewhere added to a result that is already rounded. */
+static gl_cublas_output choose_output(const gl_gemm_problem *p, int64_t alignment) {
+    const gl_epilogue *e = &p->epilogue;
+    gl_dtype type = e->out.dtype;
+    if (e->activation != GL_IDENTITY ||
+        (type != gl_dtype_promote(p->a.dtype, p->b.dtype) && type != gl_gemm_sum_dtype(p)))
+        return GL_CUBLAS_FINISH;
+    bool direct = usable_as_result(e->out, p, alignment);
+    if (!e->c.data && !e->bias.data) return direct ? GL_CUBLAS_DIRECT : GL_CUBLAS_COPY;
+    if (e->c.data) direct &= e->c.dtype == type && usable_as_result(e->c, p, alignment);
+    if (e->bias.data)
+        direct &= alignment > 1 && p->batch == 1 && e->bias.dtype == type && e->bias.rs == 0 &&
+                  e->bias.cs == 1 && (uintptr_t)e->bias.data % alignment == 0;
+    return direct ? GL_CUBLAS_DIRECT : GL_CUBLAS_FINISH;
+}
+
+/* Appends a panel's matrix to the workspace. False if it is too wide for cuBLAS. */
+static bool add_buffer(gl_cublas_plan *plan, gl_cublas_buffer *buffer, gl_dtype dtype,
+                       bool row_major, bool shared, int64_t rows, int64_t cols) {
+    int64_t size = gl_dtype_size(dtype), length = row_major ? cols : rows;
+    int64_t ld = gl_round_up(length, (length < 256 ? TENSOR_CORE_ALIGNMENT : 128) / size);
+    int64_t each = ld * (row_major ? rows : cols), count = shared ? 1 : plan->batch;
+    if (!leading_dimension_is_safe(ld, dtype) || each > INT64_MAX / 64 / count) return false;
+    buffer->layout =
+        (gl_matrix){0, row_major ? ld : 1, row_major ? 1 : ld, shared ? 0 : each, dtype};
+    buffer->offset = plan->buffer_bytes;
+    buffer->bytes = gl_round_up(count * each * size, 256);
+    plan->buffer_bytes += buffer->bytes;
+    return true;
+}
+
+/* A repacked operand keeps its order, so that the copy runs along its rows or columns. */
+static bool add_factor(gl_cublas_plan *plan, gl_cublas_buffer *buffer, gl_matrix x, gl_dtype dtype,
+                       int64_t rows, int64_t cols) {
+    return add_buffer(plan, buffer, dtype, gl_abs(x.cs) <= gl_abs(x.rs), x.bs == 0, rows, cols);
+}
+
+static bool fit_panels(const gl_gemm_problem *p, int64_t limit, int64_t alignment,
+                       gl_cublas_plan *plan) {
+    gl_dtype input = gl_dtype_promote(p->a.dtype, p->b.dtype);
+    bool pack_a = p->a.dtype != input || !usable(p->a, p->m, p->k, alignment);
+    bool pack_b = p->b.dtype != input || !usable(p->b, p->k, p->n, alignment);
+    plan->output = choose_output(p, alignment);
+    gl_dtype result = plan->output == GL_CUBLAS_COPY ? p->epilogue.out.dtype : gl_gemm_sum_dtype(p);
+    plan->batch = gl_min(p->batch, LONGEST_SIDE);
+    plan->m = gl_min(p->m, LONGEST_SIDE);
+    plan->n = gl_min(p->n, LONGEST_SIDE);
+    for (;;) {
+        plan->a = plan->b = plan->result = (gl_cublas_buffer){0};
+        plan->buffer_bytes = 0;
+        if ((!pack_a || add_factor(plan, &plan->a, p->a, input, plan->m, p->k)) &&
+            (!pack_b || add_factor(plan, &plan->b, p->b, input, p->k, plan->n)) &&
+            (plan->output == GL_CUBLAS_DIRECT ||
+             add_buffer(plan, &plan->result, result, true, false, plan->m, plan->n)) &&
+            plan->buffer_bytes <= limit)
+            return true;
+        int64_t *side = plan->m >= plan->n ? &plan->m : &plan->n;
+        if (plan->batch > 1)
+            plan->batch = gl_ceil_div(plan->batch, 2);
+        else if (*side > SHORTEST_PANEL)
+            *side = gl_round_up(gl_ceil_div(*side, 2), SHORTEST_PANEL);
+        else
+            return false;
+    }
+}
+
+static bool padding_pays(const gl_gemm_problem *p) {
+    gl_dtype input = gl_dtype_promote(p->a.dtype, p->b.dtype);
+    if (input == GL_F64 || (input == GL_F32 && p->precision != GL_TF32)) return false;
+    double m = (double)p->m, n = (double)p->n, k = (double)p->k;
+    return (double)p->batch * m * n * k >= PAD_FROM_WORK &&
+           m * n * k >= PAD_FROM_INTENSITY * (m * k + k * n + m * n);
+}
+
+bool gl_plan_cublas(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_cublas_plan *plan) {
+    plan->reason = "cuBLAS was not found";
+    if (!gpu->has_cublas) return false;
+    plan->reason = "k is too long for cuBLAS";
+    if (problem->k > LONGEST_SIDE) return false;
+
+    gl_matrix out = problem->epilogue.out;
+    plan->transposed = problem->n > 1 && problem->m > 1 && gl_abs(out.rs) < gl_abs(out.cs);
+    gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
+    bool padded =
+        padding_pays(&p) && fit_panels(&p, gpu->memory_limit, TENSOR_CORE_ALIGNMENT, plan);
+    plan->reason = "the copies that cuBLAS needs do not fit in the memory limit";
+    if (!padded && !fit_panels(&p, gpu->memory_limit, 1, plan)) return false;
+
+    plan->library_bytes = gl_min(LIBRARY_BYTES, gpu->memory_limit - plan->buffer_bytes);
+    if (plan->buffer_bytes == 0)
+        plan->reason = "cuBLAS takes these operands as they are";
+    else if (plan->output == GL_CUBLAS_FINISH)
+        plan->reason = "cuBLAS multiplies, and a second pass applies the epilogue";
+    else if (padded)
+        plan->reason = "aligned copies let cuBLAS use its fastest tensor-core kernels";
+    else
+        plan->reason = "cuBLAS multiplies copies in a layout and type that it takes";
+    return true;
+}

@@ -1,0 +1,13 @@
+/* What `explain` reports of a call. */
+#pragma once
+
+#include "plan/tiling.h"
+
+typedef struct {
+    const char *kernel, *reason;
+    gl_roles copies; /* operands that are uploaded, downloaded or repacked whole */
+    int64_t workspace_bytes;
+} gl_explanation;
+
+/* The address given to memory that an explained call would have allocated: aligned as that is. */
+#define GL_UNALLOCATED ((char *)256) /* NOLINT(performance-no-int-to-ptr) */

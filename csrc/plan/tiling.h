@@ -1,0 +1,60 @@
+/* How work on host operands is cut into tiles that pass through a bounded device buffer. */
+#pragma once
+
+#include "core/normalise.h"
+
+/* A set of roles: bit r stands for role r. */
+typedef unsigned gl_roles;
+
+static inline bool gl_has_role(gl_roles roles, gl_role role) { return roles >> role & 1; }
+
+/* The same operands' roles in the transposed problem, where a and b change places. */
+static inline gl_roles gl_swap_factors(gl_roles roles) {
+    return (roles & ~3u) | (roles & 1) << 1 | (roles >> 1 & 1);
+}
+
+/* Room on the device for the tiles of one operand. Two copies let a transfer overlap a product. */
+typedef struct {
+    gl_matrix layout;      /* of a tile; `data` is null */
+    int64_t offset, bytes; /* of the first copy */
+    int copies;            /* 0 for an operand that is used where it is */
+} gl_tile_buffer;
+
+typedef struct {
+    gl_gemm_problem problem; /* the same work, transposed if that makes m the longer side */
+    int64_t batch, m, n, k;  /* of a tile */
+    int64_t steps;
+    gl_tile_buffer buffers[GL_ROLES];
+    gl_tile_buffer sums; /* carries a tile's partial sums while k is taken in parts */
+    int64_t bytes;       /* of all buffers */
+} gl_tiling;
+
+typedef struct {
+    gl_gemm_problem source; /* this step's part of the operands, where the caller holds them */
+    gl_gemm_problem work;   /* the product to run, on buffers and device operands */
+    gl_roles uploads;       /* what to copy from `source` to `work` first */
+    bool download;          /* whether work's `out` then goes to source's */
+} gl_tile_step;
+
+/* Plans for the operands in `on_host`, with buffers of at most `budget` bytes. False if even the
+ * smallest tiles need more. */
+bool gl_plan_tiling(const gl_gemm_problem *p, gl_roles on_host, int64_t budget, gl_tiling *tiling);
+
+/* Steps must run in order. A buffer that a step uploads to, or writes a result to, was last used
+ * two steps earlier or more. */
+void gl_tiling_step(const gl_tiling *tiling, int64_t index, char *memory, gl_tile_step *step);
+
+/* A SYMV takes its vectors in groups. If the matrix is on the host, it takes that in strips from
+ * the diagonal rightwards, each cut into tiles, so that little but the triangle is uploaded. */
+typedef struct {
+    int64_t vectors, height, width;
+    gl_tile_buffer buffers[GL_ROLES];
+    gl_tile_buffer sums;
+    int64_t bytes;
+} gl_symv_tiling;
+
+bool gl_plan_symv_tiling(const gl_symv_problem *p, gl_roles on_host, int64_t budget,
+                         gl_symv_tiling *tiling);
+
+/* The copy of a buffer that serves its `turn`th tile. */
+gl_matrix gl_tile_in(const gl_tile_buffer *buffer, char *memory, int64_t turn);

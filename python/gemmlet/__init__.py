@@ -1,0 +1,77 @@
+"""GEMM, batched GEMM, float16 conversion and SYMV, on a GPU or the CPU.
+
+The operations (`gemm`, `gemm_batched`, `matmul`, `symv`, `convert`) take NumPy, PyTorch, CuPy and
+JAX arrays as they are, and return the caller's kind. `explain` shows how a call would run. The
+submodules `blas`, `testing` and `dask` are imported on first use.
+"""
+
+import atexit as _atexit
+import importlib as _importlib
+import typing as _typing
+
+from gemmlet import _native
+from gemmlet._native import (
+    DeviceError,
+    Tensor,
+    asarray,
+    convert,
+    empty,
+    empty_cache,
+    explain,
+    from_half,
+    from_pointer,
+    gemm,
+    gemm_batched,
+    get_memory_limit,
+    get_num_threads,
+    matmul,
+    set_memory_limit,
+    set_num_threads,
+    symv,
+    synchronize,
+    to_half,
+    zeros,
+)
+from gemmlet._report import device_info, devices, show_config
+
+if _typing.TYPE_CHECKING:
+    from gemmlet import blas as blas
+    from gemmlet import dask as dask
+    from gemmlet import testing as testing
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "Tensor",
+    "asarray",
+    "convert",
+    "device_info",
+    "devices",
+    "empty",
+    "empty_cache",
+    "explain",
+    "from_half",
+    "from_pointer",
+    "gemm",
+    "gemm_batched",
+    "get_memory_limit",
+    "get_num_threads",
+    "matmul",
+    "set_memory_limit",
+    "set_num_threads",
+    "show_config",
+    "symv",
+    "synchronize",
+    "to_half",
+    "zeros",
+]
+
+# CUDA may be torn down before the last Tensor is, so from here on none of them calls it.
+_atexit.register(_native.shut_down)
+
+
+def __getattr__(name: str) -> object:
+    if name in ("blas", "dask", "testing"):
+        return _importlib.import_module(f"gemmlet.{name}")
+    raise AttributeError(f"module 'gemmlet' has no attribute {name!r}")

@@ -1,0 +1,173 @@
+from collections.abc import Callable, Sequence
+from types import EllipsisType
+from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, final
+
+import numpy as np
+
+from gemmlet._report import Plan
+
+# Arrays, dtypes and streams come from many libraries, and a result has its operands' kind.
+_Array: TypeAlias = Any
+_DType: TypeAlias = Any
+_Stream: TypeAlias = Any
+_Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
+_Activation: TypeAlias = Literal["relu", "gelu"] | None
+_Precision: TypeAlias = Literal["full", "ieee", "tf32", "half"]
+
+class DeviceError(RuntimeError): ...
+
+@final
+class Tensor:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def ptr(self) -> int: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def readonly(self) -> bool: ...
+    @property
+    def T(self) -> Tensor: ...
+    @property
+    def mT(self) -> Tensor: ...
+    @property
+    def __array_interface__(self) -> dict[str, Any]: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    def transpose(self, *axes: _Shape) -> Tensor: ...
+    def reshape(self, *shape: _Shape) -> Tensor: ...
+    def to(self, device: str, /) -> Tensor: ...
+    def astype(self, dtype: _DType, /) -> Tensor: ...
+    def copy(self) -> Tensor: ...
+    def numpy(self) -> np.ndarray[Any, Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor: ...
+    def __matmul__(self, other: _Array, /) -> _Array: ...
+    def __rmatmul__(self, other: _Array, /) -> _Array: ...
+    def __array__(self, dtype: _DType = None, copy: bool | None = None) -> np.ndarray[Any, Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+def gemm(
+    a: _Array,
+    b: _Array,
+    c: _Array = None,
+    *,
+    alpha: SupportsFloat = 1.0,
+    beta: SupportsFloat | None = None,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    trans_c: bool = False,
+    bias: _Array = None,
+    activation: _Activation = None,
+    out: _Array = None,
+    out_dtype: _DType = None,
+    precision: _Precision = "full",
+    kernel: str = "auto",
+    device: str | None = None,
+    stream: _Stream = None,
+) -> _Array: ...
+def gemm_batched(
+    a: _Array,
+    b: _Array,
+    c: _Array = None,
+    *,
+    iterated: bool = False,
+    alpha: SupportsFloat = 1.0,
+    beta: SupportsFloat | None = None,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    trans_c: bool = False,
+    bias: _Array = None,
+    activation: _Activation = None,
+    out: _Array = None,
+    out_dtype: _DType = None,
+    precision: _Precision = "full",
+    kernel: str = "auto",
+    device: str | None = None,
+    stream: _Stream = None,
+) -> _Array: ...
+def matmul(
+    a: _Array,
+    b: _Array,
+    /,
+    out: _Array = None,
+    *,
+    out_dtype: _DType = None,
+    precision: _Precision = "full",
+    kernel: str = "auto",
+    device: str | None = None,
+    stream: _Stream = None,
+) -> _Array: ...
+def symv(
+    a: _Array,
+    x: _Array,
+    y: _Array = None,
+    *,
+    alpha: SupportsFloat = 1.0,
+    beta: SupportsFloat | None = None,
+    lower: bool = False,
+    out: _Array = None,
+    kernel: str = "auto",
+    device: str | None = None,
+    stream: _Stream = None,
+) -> _Array: ...
+def convert(
+    x: _Array,
+    dtype: _DType,
+    *,
+    out: _Array = None,
+    device: str | None = None,
+    stream: _Stream = None,
+) -> _Array: ...
+def to_half(
+    x: _Array, out: _Array = None, *, device: str | None = None, stream: _Stream = None
+) -> _Array: ...
+def from_half(
+    x: _Array, out: _Array = None, *, device: str | None = None, stream: _Stream = None
+) -> _Array: ...
+def explain(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan: ...
+def asarray(obj: _Array, *, dtype: _DType = None, device: str | None = None) -> Tensor: ...
+def empty(shape: _Shape, dtype: _DType = "float32", *, device: str = "cpu") -> Tensor: ...
+def zeros(shape: _Shape, dtype: _DType = "float32", *, device: str = "cpu") -> Tensor: ...
+def from_pointer(
+    ptr: int,
+    shape: _Shape,
+    dtype: _DType,
+    *,
+    strides: _Shape | None = None,
+    device: str = "cuda",
+    owner: object = None,
+    readonly: bool = False,
+) -> Tensor: ...
+def synchronize(device: str | None = None) -> None: ...
+def empty_cache() -> None: ...
+def set_memory_limit(nbytes: int | None, device: str | None = None) -> None: ...
+def get_memory_limit(device: str | None = None) -> int: ...
+def set_num_threads(n: int, /) -> None: ...
+def get_num_threads() -> int: ...
+def gpu_count() -> int: ...
+def gpu_info(device: str, /) -> tuple[str, tuple[int, int], int] | None: ...
+def cuda_build() -> tuple[str, int, int, int, str] | None: ...
+def cpu_info() -> tuple[str, str]: ...
+def cpu_isas() -> list[str]: ...
+def force_cpu_isa(name: str, /) -> None: ...
+def shut_down() -> None: ...

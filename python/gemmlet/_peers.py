@@ -1,0 +1,202 @@
+"""What the extension needs to know about other libraries' arrays, types and streams.
+
+No library is imported here unless one of its objects has been passed in.
+"""
+
+import numbers
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+# As gl_kind in the extension.
+NUMPY, TORCH, CUPY, JAX, FOREIGN = range(5)
+
+_DLPACK_VERSION = (1, 0)
+_DLPACK_GPUS = (2, 13)  # device memory and managed memory
+_LEGACY_STREAM = 1
+_NO_STREAM = -1
+
+
+def _is(cls: type, module: str, name: str) -> bool:
+    base = getattr(sys.modules.get(module), name, None)
+    return base is not None and issubclass(cls, base)
+
+
+def kind_of(cls: type, name: str) -> int:
+    """Whose arrays these are. Raises for those whose memory does not tell their values."""
+    if _is(cls, "numpy.ma", "MaskedArray"):
+        raise TypeError(f"{name} is a masked array; pass {name}.filled(0), or another fill value")
+    if "sparse" in cls.__module__.split("."):
+        raise TypeError(f"{name} is a sparse array; make it dense first, as with .toarray()")
+    if issubclass(cls, np.ndarray | np.generic):
+        return NUMPY
+    if _is(cls, "torch", "Tensor"):
+        return TORCH
+    if _is(cls, "cupy", "ndarray"):
+        return CUPY
+    return JAX if _is(cls, "jax", "Array") else FOREIGN
+
+
+def export(obj: Any, kind: int, name: str, to_write: bool) -> tuple[Any, int | None]:
+    """An array in a form that the extension reads, and the stream that may be working on it.
+
+    The form is a NumPy array, a DLPack capsule, or (pointer, shape, dtype, strides, read-only).
+    """
+    if kind == CUPY:
+        capsule = obj.__dlpack__(stream=_NO_STREAM)
+        return capsule, sys.modules["cupy"].cuda.get_current_stream(obj.device.id).ptr
+    if kind == TORCH:
+        return _export_torch(obj, name, to_write)
+    if kind == JAX and to_write:
+        raise ValueError(f"{name} is a JAX array, which cannot be written; leave {name} unset")
+    if kind == FOREIGN:
+        interface = getattr(obj, "__cuda_array_interface__", None)
+        # The interface names the producer's own stream, but only DLPack can name bfloat16.
+        opaque = isinstance(interface, dict) and "V" in str(interface.get("typestr"))
+        if interface is not None and not (opaque and hasattr(obj, "__dlpack__")):
+            return _read_cuda_interface(interface, name)
+    if kind != NUMPY and hasattr(obj, "__dlpack__"):
+        return _export_dlpack(obj)
+    return _as_ndarray(obj, name, to_write), None
+
+
+def _export_torch(tensor: Any, name: str, to_write: bool) -> tuple[Any, int | None]:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(
+            f"{name} requires grad, and gemmlet records no gradients; "
+            f"pass {name}.detach(), or call under torch.no_grad()"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(f"{name} is on '{tensor.device}', which is neither the CPU nor a CUDA GPU")
+    if tensor.is_complex() or tensor.is_quantized:
+        raise TypeError(f"{name} is {tensor.dtype}, but gemmlet takes real float types")
+    if to_write and tensor.is_neg():
+        raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+    capsule = torch.utils.dlpack.to_dlpack(tensor.detach().resolve_neg())
+    return capsule, torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+
+
+def _export_dlpack(obj: Any) -> tuple[Any, int | None]:
+    """The producer orders the legacy default stream after its work, and we take it from there."""
+    if not hasattr(obj, "__dlpack_device__"):
+        raise TypeError(f"{type(obj).__name__} has __dlpack__ but no __dlpack_device__")
+    stream = _LEGACY_STREAM if obj.__dlpack_device__()[0] in _DLPACK_GPUS else None
+    try:
+        capsule = obj.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
+    except TypeError:  # a producer from before DLPack 1.0
+        capsule = obj.__dlpack__(stream=stream)
+    if type(capsule).__name__ != "PyCapsule":
+        raise TypeError(f"{type(obj).__name__}.__dlpack__() returned no capsule")
+    return capsule, stream
+
+
+def _read_cuda_interface(interface: Any, name: str) -> tuple[Any, int | None]:
+    try:
+        pointer, readonly = interface["data"]
+        shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+        version, stream = operator.index(interface["version"]), interface.get("stream")
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{name} has a malformed __cuda_array_interface__: {error!r}") from error
+    if interface.get("mask") is not None:
+        raise TypeError(f"{name} is a masked array; fill it first")
+    if not dtype.isnative:
+        raise TypeError(f"{name} is {dtype}, but GPU arrays must be in native byte order")
+    if stream == 0:
+        raise ValueError(f"{name} names stream 0, which __cuda_array_interface__ forbids")
+    if version < 3:  # these say nothing of streams, and are at work on the default one
+        stream = _LEGACY_STREAM
+    return (pointer, shape, dtype, interface.get("strides"), readonly), stream
+
+
+def _is_numbers(obj: Any) -> bool:
+    return isinstance(obj, list | tuple | numbers.Number | np.bool_)
+
+
+def _as_ndarray(obj: Any, name: str, to_write: bool) -> Any:
+    if isinstance(obj, np.ndarray):
+        return obj
+    if to_write:
+        try:
+            shared = obj if hasattr(obj, "__array_interface__") else memoryview(obj)
+        except TypeError:
+            shared = None
+        if shared is None or isinstance(obj, np.generic):
+            raise TypeError(f"{name} must be an array to write to, not {type(obj).__name__}")
+        return np.asarray(shared, copy=False)
+    array = np.asarray(obj)
+    if _is_numbers(obj) and array.dtype.kind in "biuf" and not isinstance(obj, np.floating):
+        return array.astype(np.float64, copy=False)
+    return array
+
+
+def cast_integers(obj: Any, dtype: str) -> Any:
+    """For asarray with a dtype: NumPy makes the casts from host integers that convert lacks."""
+    if _is_numbers(obj):
+        return np.asarray(obj, dtype) if dtype.startswith("int") else obj
+    if type(obj) is np.ndarray and obj.dtype.kind in "biu":
+        if not dtype.startswith("int"):
+            return obj.astype(np.float64 if dtype == "bfloat16" else dtype)
+        if np.can_cast(obj.dtype, dtype):
+            return obj.astype(dtype, copy=False)
+    return obj
+
+
+def empty_like(like: Any, kind: int, shape: tuple[int, ...], dtype: str) -> Any:
+    """A new PyTorch or CuPy array on the device of `like`, from that library's own allocator."""
+    if kind == TORCH:
+        torch = sys.modules["torch"]
+        try:
+            return like.new_empty(shape, dtype=getattr(torch, dtype))
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or "allocate" in str(error):
+                raise MemoryError(str(error)) from error
+            raise
+    cupy = sys.modules["cupy"]
+    if dtype == "bfloat16":
+        if int(cupy.__version__.partition(".")[0]) < 14:
+            raise TypeError("CuPy holds bfloat16 from version 14 on; choose another result type")
+        import ml_dtypes  # noqa: F401 (it gives NumPy the name)
+    with like.device:
+        return cupy.empty(shape, dtype)
+
+
+def check_jax_holds(dtype: str) -> None:
+    if dtype.endswith("64") and not sys.modules["jax"].config.jax_enable_x64:
+        raise TypeError(
+            f"the result is {dtype}, which JAX holds only with jax_enable_x64; "
+            "enable that, or choose another result type"
+        )
+
+
+def to_jax(tensor: Any) -> Any:
+    return sys.modules["jax"].numpy.from_dlpack(tensor)
+
+
+def dtype_name(dtype: Any) -> str:
+    if _is(type(dtype), "torch", "dtype"):
+        return str(dtype).removeprefix("torch.")
+    if dtype is None:
+        raise TypeError("a dtype is needed, not None")
+    return str(np.dtype(dtype).name)
+
+
+def stream_handle(stream: Any) -> int:
+    protocol = getattr(stream, "__cuda_stream__", None)
+    if protocol is not None:
+        version, handle = protocol() if callable(protocol) else protocol
+        if version != 0:
+            raise ValueError(f"__cuda_stream__ gave version {version}; gemmlet knows version 0")
+        return operator.index(handle)
+    # Streams of PyTorch and CuPy releases from before that protocol.
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, bool) or not isinstance(handle, numbers.Integral):
+        raise TypeError(
+            "stream must be a handle, a PyTorch or CuPy stream, or have __cuda_stream__, "
+            f"not {stream!r}"
+        )
+    return int(handle)
