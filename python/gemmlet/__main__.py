@@ -66,7 +66,9 @@ def _bench_sections() -> list[Section]:
     if len(gl.devices()) > 1:
         sections[:0] = [
             Section("Arrays on the GPU", gpu_arrays, on_gpu),
-            Section("Host arrays through the GPU", host_arrays_on_gpu, [round_trip(*[4096] * 3)]),
+            Section(
+                "Host arrays through the GPU", host_arrays_on_gpu, [round_trip(4096, 4096, 4096)]
+            ),
         ]
     return sections
 

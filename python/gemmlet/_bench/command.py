@@ -1,6 +1,7 @@
 """The options and the loop that `python -m gemmlet bench` and benchmarks/run.py share."""
 
 import argparse
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -50,13 +51,19 @@ def _pattern(text: str) -> re.Pattern[str]:
         ) from error
 
 
+def _factor(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
+    return float(text)
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
     option("--plot", type=_picture, metavar="FILE", help="draw a chart (.png, .svg or .pdf)")
     option("--json", type=_output, metavar="FILE", help="save the results")
     option("--markdown", type=_output, metavar="FILE", help="write the results as tables")
     option("--only", type=_pattern, default="", metavar="REGEX", help="rows whose name matches")
-    option("--effort", type=float, default=1.0, metavar="X", help="time each row X times as long")
+    option("--effort", type=_factor, default=1.0, metavar="X", help="time each row X times as long")
     option("--resume", action="store_true", help="skip the rows that the --json file already has")
     option(
         "--load",

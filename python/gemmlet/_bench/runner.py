@@ -79,7 +79,7 @@ def _measure(section: Section, arena: Arena, row: Row, effort: float, result: Re
         raise AssertionError(f"wrong result: {error:.3g} times the error bound")
     result.errors[OURS] = error
 
-    calls = {OURS: trial.ours, **_working_peers(arena, trial, result)}
+    calls: dict[str, Call] = {OURS: trial.ours, **_working_peers(arena, trial, result)}
     if trial.wall_repeats:
         result.seconds = wall_clock(calls, effort, arena.synchronize, trial.wall_repeats)
     else:
