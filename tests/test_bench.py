@@ -102,6 +102,13 @@ def test_checks_catch_one_wrong_element(row, spoil):
     assert trial.check(out) > 1
 
 
+def test_checks_catch_a_lost_part_of_a_very_long_sum():
+    trial = workloads.product(2, 2, 1 << 22, "float16").build(Arena())
+    a, b = trial.ours.args
+    assert trial.check(trial.ours()) <= 1
+    assert trial.check(gl.gemm(a[:, 100_000:], b[100_000:])) > 1
+
+
 def test_a_failure_does_not_stop_later_rows():
     def changed(**fields):
         return workloads.Row("changed", lambda arena: replace(SMALL_ROWS[0].build(arena), **fields))

@@ -18,6 +18,8 @@ Check = Callable[[Any], float]
 
 _TERMS = 1 << 22  # multiplications that a reference may cost
 _MATRICES = 16
+# The bound stops growing here. For a k of millions it would exceed the result, and pass zeros.
+_LONGEST_K = 4096
 _ROUNDOFF = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
 _SUM_ROUNDOFF = {**_ROUNDOFF, "float16": 2**-23, "bfloat16": 2**-23}
 _UNDERFLOW = {"float16": 2**-24}
@@ -33,7 +35,7 @@ def sample(length: int, count: int) -> list[int]:
 def _compare(
     arena: Arena, exact: Any, size: Any, k: int, dtype: str, pick: Callable[[Any], Any]
 ) -> Check:
-    bound = (16 + 4 * math.sqrt(k)) * _SUM_ROUNDOFF[dtype] * size
+    bound = (16 + 4 * math.sqrt(min(k, _LONGEST_K))) * _SUM_ROUNDOFF[dtype] * size
     bound = bound + _ROUNDOFF[dtype] * (abs(exact) + bound) + _UNDERFLOW.get(dtype, 1e-300)
 
     def check(result: Any) -> float:

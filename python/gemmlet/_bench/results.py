@@ -17,7 +17,7 @@ class Result:
     hardware: str = ""
     kernel: str = ""
     seconds: dict[str, float] = field(default_factory=dict)  # medians, by contender
-    errors: dict[str, float] = field(default_factory=dict)  # over the contract's bound
+    errors: dict[str, float] = field(default_factory=dict)  # over the check's bound
     bars: dict[str, float] = field(default_factory=dict)
     flops: int = 0
     nbytes: int = 0
