@@ -152,7 +152,8 @@ void gl_tiling_step(const gl_tiling *t, int64_t index, char *memory, gl_tile_ste
         if (!t->buffers[role].copies) continue;
         int64_t steps = period(*gl_gemm_operand(&whole, role), role, counts);
         *gl_gemm_operand(work, role) = gl_tile_in(&t->buffers[role], memory, index / steps);
-        if (role != GL_OUT && index % steps == 0) step->uploads |= 1u << role;
+        int64_t first_use = role == GL_BIAS ? counts[DEPTH] - 1 : 0;
+        if (role != GL_OUT && index % steps == first_use) step->uploads |= 1u << role;
     }
 
     /* The first part of k adds beta * c; the last adds the bias, activates and rounds. */
@@ -164,7 +165,7 @@ void gl_tiling_step(const gl_tiling *t, int64_t index, char *memory, gl_tile_ste
     }
     if (!last) {
         e->out = gl_tile_in(&t->sums, memory, 0);
-        e->bias.data = 0;
+        e->bias = (gl_matrix){0};
         e->activation = GL_IDENTITY;
     }
     step->download = last && t->buffers[GL_OUT].copies;

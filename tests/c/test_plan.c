@@ -1,0 +1,95 @@
+/* The choice of route on invented GPUs, and of device. */
+#include <string.h>
+
+#include "check.h"
+#include "plan/explanation.h"
+#include "plan/gemm.h"
+#include "plan/placement.h"
+
+static const gl_gpu hopper = {90, 132, 50 << 20, 227 << 10, 2LL << 30, true, true};
+static const gl_gpu ampere = {86, 82, 6 << 20, 99 << 10, 2LL << 30, true, false};
+
+static gl_gemm_problem product(gl_dtype dtype, int64_t m, int64_t n, int64_t k) {
+    gl_matrix a = {GL_UNALLOCATED, k, 1, 0, dtype}, b = {GL_UNALLOCATED, n, 1, 0, dtype};
+    return (gl_gemm_problem){m, n, k, 1, a, b, {.out = b, .alpha = 1}, GL_FULL};
+}
+
+static gl_gemm_plan plan;
+
+static bool takes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel) {
+    return gl_plan_gemm(p, gpu, 0, &plan) == GL_OK && strcmp(plan.kernel, kernel) == 0 &&
+           plan.reason && plan.workspace_bytes <= gpu->memory_limit;
+}
+
+static void float32_routes(void) {
+    gl_gemm_problem p = product(GL_F32, 4096, 4096, 4096);
+    gl_gpu bare = ampere, full = hopper;
+    bare.has_cublas = false;
+    full.memory_limit = 0;
+    CHECK(takes(&p, &hopper, "split"));
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.buffer_bytes == 0);
+    CHECK(takes(&p, &full, "cublas"));
+    CHECK(takes(&p, &bare, "tiled"));
+    CHECK(gl_plan_gemm(&p, &bare, "cublas", &plan) == GL_BAD_VALUE);
+    p.precision = GL_IEEE;
+    CHECK(takes(&p, &hopper, "cublas") && strstr(plan.reason, "ieee"));
+    CHECK(gl_plan_gemm(&p, &hopper, "split", &plan) == GL_BAD_VALUE);
+    p.k = 0;
+    CHECK(takes(&p, &hopper, "epilogue"));
+}
+
+static void cublas_gets_only_what_it_does_right(void) {
+    gl_gemm_problem p = product(GL_F64, 512, 512, 512);
+    p.a.rs = 1 << 28; /* 2^31 bytes */
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.a.bytes > 0 && plan.cublas.b.bytes == 0);
+    p.epilogue.c = (gl_matrix){GL_UNALLOCATED, 0, 1, 0, GL_F64};
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.output == GL_CUBLAS_FINISH);
+    p.epilogue.c.rs = 512;
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.output == GL_CUBLAS_DIRECT);
+    p.epilogue.activation = GL_RELU;
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.output == GL_CUBLAS_FINISH);
+}
+
+static void unaligned_float16_is_padded_in_panels(void) {
+    gl_gemm_problem p = product(GL_F16, 4095, 4095, 4095);
+    gl_gpu gpu = ampere;
+    for (; gpu.memory_limit >= 4 << 20; gpu.memory_limit /= 2)
+        CHECK(takes(&p, &gpu, "cublas") && plan.cublas.output == GL_CUBLAS_COPY &&
+              plan.cublas.a.layout.rs % 8 == 0 && plan.cublas.b.layout.rs % 8 == 0);
+    gpu.memory_limit = 0;
+    CHECK(takes(&p, &gpu, "cublas") && plan.cublas.output == GL_CUBLAS_DIRECT);
+}
+
+static void a_batch_that_shares_an_operand_folds(void) {
+    gl_gemm_problem p = product(GL_F64, 100, 200, 300);
+    p.batch = 50;
+    p.a.bs = 30000;
+    p.epilogue.out.bs = 20000;
+    CHECK(takes(&p, &hopper, "cublas") && plan.problem.m == 5000 && plan.problem.batch == 1);
+    gl_gemm_problem mirror = gl_gemm_transposed(&p);
+    CHECK(takes(&mirror, &hopper, "cublas") && plan.problem.n == 5000);
+    p.epilogue.bias = (gl_matrix){GL_UNALLOCATED, 1, 0, 0, GL_F64}; /* its rows repeat */
+    CHECK(takes(&p, &hopper, "cublas") && plan.problem.batch == 50);
+}
+
+static void placement(void) {
+    gl_cpu cpu = {.threads = 16, .gflops = 80};
+    gl_workload small = {2e6, 0, 12e4, 1}, large = {2e12, 0, 12e8, 1}, doubles = {0, 2e12, 24e8, 1};
+    CHECK(gl_gpu_saving(&small, &cpu, 0) < 0);
+    CHECK(gl_gpu_saving(&large, &cpu, &hopper) > 1);
+    CHECK(gl_gpu_saving(&doubles, &cpu, &hopper) > 0 && gl_gpu_saving(&doubles, &cpu, &ampere) < 0);
+    double forgone = 0;
+    for (int call = 0; call < 100000; call++) CHECK(!gl_start_pays(1e-3, &forgone));
+    int calls = 1;
+    while (!gl_start_pays(0.05, &forgone)) calls++;
+    CHECK(calls > 2 && calls < 40);
+}
+
+int main(void) {
+    float32_routes();
+    cublas_gets_only_what_it_does_right();
+    unaligned_float16_is_padded_in_panels();
+    a_batch_that_shares_an_operand_folds();
+    placement();
+    return check_result();
+}
