@@ -59,7 +59,7 @@ def test_gemm(name, dtype, order):
 @pytest.mark.parametrize(("name", "dtype"), GEMMS)
 def test_gemm_casts_and_reshapes_its_operands(name, dtype):
     assert_as_scipy(name, 1, [[1, 2], [3, 4]], integers((2, 3), np.int64))
-    assert_as_scipy(name, 1, integers(3, dtype), integers(4, np.float16), trans_b=1)
+    assert_as_scipy(name, 1, integers(3, dtype), integers(4, np.float16), trans_b=np.True_)
     assert_as_scipy(name, 1, integers((3, 2), dtype), integers(2, dtype), 1, integers(3, dtype))
     assert_as_scipy(name, 2, 3, 4)
     assert_as_scipy(name, 1, np.ones((2, 0)), np.ones((0, 3)))

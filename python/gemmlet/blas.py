@@ -5,7 +5,6 @@ Fortran order. Unlike there, no operand is copied for its layout, so an overwrit
 any writable array of the right type. Every bad argument is a ValueError or a TypeError.
 """
 
-from operator import index
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ __all__ = ["dgemm", "dsymv", "sgemm", "ssymv"]
 
 
 def _flag(name: str, value: int, largest: int) -> bool:
-    if not 0 <= index(value) <= largest:
-        raise ValueError(f"{name} must be from 0 to {largest}, not {value}")
+    if value not in range(largest + 1):
+        raise ValueError(f"{name} must be from 0 to {largest}, not {value!r}")
     return bool(value)
 
 
