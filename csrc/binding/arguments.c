@@ -193,8 +193,7 @@ int gl_read_stream(PyObject *value, gl_stream *stream) {
     if (handle == -1 && PyErr_Occurred()) return -1;
     if (handle < 0 || (handle > PER_THREAD && handle < FIRST_PAGE))
         return GL_RAISE(PyExc_ValueError, "%R is not a CUDA stream handle", value);
-    *stream =
-        handle == LEGACY ? 0 : (gl_stream)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+    *stream = handle == LEGACY ? 0 : (gl_stream)(uintptr_t)handle;
     return 0;
 }
 

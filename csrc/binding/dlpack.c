@@ -60,24 +60,33 @@ static int read_versioned(const dl_versioned *from, const char *name, bool to_wr
     return 0;
 }
 
-int gl_read_capsule(PyObject *capsule, const char *name, bool to_write, gl_tensor *t) {
-    if (PyCapsule_IsValid(capsule, VERSIONED))
-        return read_versioned(PyCapsule_GetPointer(capsule, VERSIONED), name, to_write, t);
-    if (PyCapsule_IsValid(capsule, LEGACY))
-        return read_tensor(&((dl_legacy *)PyCapsule_GetPointer(capsule, LEGACY))->tensor, name, t);
-    return GL_RAISE(PyExc_TypeError, "%s.__dlpack__() returned %R, not an unused DLPack capsule",
-                    name, capsule);
-}
-
-/* A consumer that takes the tensor renames the capsule, and calls the deleter itself. */
+/* A consumer that takes the tensor renames the capsule, and calls the deleter itself. A deleter may
+ * run Python code, which must not meet the exception of the call that is being abandoned. */
 static void destroy_capsule(PyObject *capsule) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
     if (PyCapsule_IsValid(capsule, VERSIONED)) {
         dl_versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
         if (managed->deleter) managed->deleter(managed);
     } else if (PyCapsule_IsValid(capsule, LEGACY)) {
         dl_legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);
-        managed->deleter(managed);
+        if (managed->deleter) managed->deleter(managed);
     }
+    PyErr_Restore(type, value, traceback);
+}
+
+int gl_read_capsule(PyObject *capsule, const char *name, bool to_write, gl_operand *operand) {
+    bool versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    if (!versioned && !PyCapsule_IsValid(capsule, LEGACY))
+        return GL_RAISE(PyExc_TypeError,
+                        "%s.__dlpack__() returned %R, not an unused DLPack capsule", name, capsule);
+    const char *kind = versioned ? VERSIONED : LEGACY;
+    void *managed = PyCapsule_GetPointer(capsule, kind);
+    operand->owner = PyCapsule_New(managed, kind, destroy_capsule);
+    if (!operand->owner) return -1;
+    PyCapsule_SetName(capsule, versioned ? "used_dltensor_versioned" : "used_dltensor");
+    return versioned ? read_versioned(managed, name, to_write, &operand->tensor)
+                     : read_tensor(&((dl_legacy *)managed)->tensor, name, &operand->tensor);
 }
 
 const dl_exchange *gl_find_exchange(PyObject *type) {

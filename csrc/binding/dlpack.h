@@ -11,9 +11,8 @@ const dl_exchange *gl_find_exchange(PyObject *type);
 int gl_read_exchange(const dl_exchange *exchange, PyObject *object, const char *name,
                      gl_operand *operand);
 
-/* Describes the tensor in a capsule. The capsule is not consumed: it remains the memory's owner,
- * and its own destructor calls the deleter. */
-int gl_read_capsule(PyObject *capsule, const char *name, bool to_write, gl_tensor *t);
+/* Consumes a capsule, and fills in an operand's descriptor and owner. */
+int gl_read_capsule(PyObject *capsule, const char *name, bool to_write, gl_operand *operand);
 
 /* A capsule for `t`, which keeps `owner` alive. */
 PyObject *gl_make_capsule(const gl_tensor *t, PyObject *owner, bool versioned, bool copied);

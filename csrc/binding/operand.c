@@ -47,7 +47,7 @@ int gl_read_pointer(PyObject *pointer, PyObject *shape, PyObject *dtype, PyObjec
     Py_ssize_t address = PyNumber_AsSsize_t(pointer, PyExc_ValueError);
     if (address == -1 && PyErr_Occurred()) return -1;
     if (address < 0) return GL_RAISE(PyExc_ValueError, "%R is not an address", pointer);
-    t->data = (char *)address; /* NOLINT(performance-no-int-to-ptr) */
+    t->data = (char *)address;
     GL_PY_TRY(gl_raise_for(gl_tensor_check(t)));
     return device == GL_CPU ? 0 : gl_raise_for(locate(t, device));
 }
@@ -113,10 +113,8 @@ static int read_exported(PyObject *exported, const char *name, gl_access access,
         operand->owner = Py_NewRef(array);
         return gl_read_ndarray((PyArrayObject *)array, name, t);
     }
-    if (!PyTuple_CheckExact(array)) {
-        operand->owner = Py_NewRef(array);
-        return gl_read_capsule(array, name, access == GL_WRITE, t);
-    }
+    if (!PyTuple_CheckExact(array))
+        return gl_read_capsule(array, name, access == GL_WRITE, operand);
     PyObject *pointer, *shape, *dtype, *strides;
     int readonly;
     if (!PyArg_ParseTuple(array, "OOOOp", &pointer, &shape, &dtype, &strides, &readonly)) return -1;

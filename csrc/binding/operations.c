@@ -40,8 +40,7 @@ static int read_kernel(PyObject *value, const char **kernel) {
     if (!value) return 0;
     if (!PyUnicode_Check(value))
         return GL_RAISE(PyExc_ValueError, "kernel must be a name such as 'auto', not %R", value);
-    *kernel = PyUnicode_AsUTF8AndSize(value, 0);
-    if (!*kernel) return -1;
+    if (!PyArg_Parse(value, "s", kernel)) return -1;
     if (strcmp(*kernel, "auto") == 0) *kernel = 0;
     return 0;
 }

@@ -106,9 +106,10 @@ static int apply_key(gl_tensor *t, PyObject *key) {
         } else if (item == Py_None) {
             GL_PY_TRY(gl_raise_for(gl_check_ndim(t->ndim + 1)));
             gl_tensor_insert_axis(t, axis++);
+        } else if (PySlice_Check(item)) {
+            GL_PY_TRY(apply_slice(t, axis++, item));
         } else {
-            GL_PY_TRY(PySlice_Check(item) ? apply_slice(t, axis++, item)
-                                          : apply_integer(t, axis, item));
+            GL_PY_TRY(apply_integer(t, axis, item));
         }
     }
     return 0;

@@ -9,6 +9,10 @@
 #define GL_INLINE static inline
 #endif
 
+/* States an invariant that was checked elsewhere: for readers and static analysis, and for UBSan to
+ * verify. */
+#define GL_ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())
+
 GL_INLINE int64_t gl_min(int64_t a, int64_t b) { return a < b ? a : b; }
 GL_INLINE int64_t gl_max(int64_t a, int64_t b) { return a > b ? a : b; }
 GL_INLINE int64_t gl_abs(int64_t a) { return a < 0 ? -a : a; }

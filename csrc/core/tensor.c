@@ -58,6 +58,7 @@ gl_status gl_tensor_check(const gl_tensor *t) {
 }
 
 gl_status gl_tensor_init(gl_tensor *t, gl_dtype dtype, int device, int ndim, const int64_t *shape) {
+    GL_TRY(gl_check_ndim(ndim));
     GL_TRY(check_shape(dtype, ndim, shape));
     t->data = 0;
     t->dtype = dtype;

@@ -90,6 +90,7 @@ static uint64_t allowed_instructions(int64_t compute) {
 
 static void sign_matrix(signature *s, int which, gl_matrix x, int64_t rows, int64_t cols) {
     static const cudaDataType types[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
+    GL_ASSUME(gl_dtype_is_float(x.dtype));
     gl_blas_layout layout = gl_blas_layout_of(x, rows, cols);
     int64_t stride = s->batch > 1 ? x.bs : 0;
     uintptr_t bits = (uintptr_t)x.data | (uintptr_t)(stride * gl_dtype_size(x.dtype)) | 256;

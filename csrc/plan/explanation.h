@@ -10,4 +10,4 @@ typedef struct {
 } gl_explanation;
 
 /* The address given to memory that an explained call would have allocated: aligned as that is. */
-#define GL_UNALLOCATED ((char *)256) /* NOLINT(performance-no-int-to-ptr) */
+#define GL_UNALLOCATED ((char *)256)

@@ -28,6 +28,7 @@ void gl_add_workload(gl_workload *w, const gl_request *r) {
     for (gl_role role = GL_A; role < GL_ROLES; role++) {
         const gl_tensor *t = r->operands[role];
         if (!t) continue;
+        GL_ASSUME(!r->iterated || t->ndim >= 2);
         double bytes = (double)gl_dtype_size(t->dtype);
         for (int i = r->iterated ? t->ndim - 2 : 0; i < t->ndim; i++)
             if (t->strides[i] != 0) bytes *= (double)t->shape[i];
