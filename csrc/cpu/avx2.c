@@ -31,6 +31,12 @@ INLINE floats from_f16(shorts x) { return _mm256_cvtph_ps((__m128i)x); }
 INLINE shorts to_f16(floats x) { return (shorts)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE words extend(shorts x) { return (words)_mm256_cvtepu16_epi32((__m128i)x); }
 
+INLINE shorts load_shorts(const void *p, mask m) {
+    shorts x = {0};
+    memcpy(&x, p, sizeof(uint16_t) * __builtin_popcount(_mm256_movemask_ps((floats)m)));
+    return x;
+}
+
 INLINE shorts shorten(words x) {
     return (shorts)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
                                     _mm256_extracti128_si256((__m256i)x, 1));

@@ -23,6 +23,7 @@ typedef __mmask16 mask;
 
 INLINE mask first_words(int64_t count) { return (mask)((1U << count) - 1); }
 INLINE words load_words(const void *p, mask m) { return (words)_mm512_maskz_loadu_ps(m, p); }
+INLINE shorts load_shorts(const void *p, mask m) { return (shorts)_mm256_maskz_loadu_epi16(m, p); }
 INLINE void store_words(void *p, mask m, words x) { _mm512_mask_storeu_ps(p, m, (floats)x); }
 INLINE floats fma_f32(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE doubles fma_f64(doubles a, doubles b, doubles c) { return _mm512_fmadd_pd(a, b, c); }

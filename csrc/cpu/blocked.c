@@ -7,6 +7,7 @@
 #include "cpu/threads.h"
 
 enum {
+
     PACK_ROWS = 16,          /* rows of b that are dealt out to the panels together */
     POLL_PRODUCTS = 1 << 22, /* multiply-adds between looks for an interrupt */
 };
@@ -44,6 +45,25 @@ static void pack_panels(const work *w, gl_block *q, char *scratch) {
     q->b_panel = panels.bs;
 }
 
+/* The lines that hold part of an operand; none unless one axis is contiguous. */
+static gl_region region_of(gl_matrix x, int64_t rows, int64_t cols) {
+    int64_t size = gl_dtype_size(x.dtype);
+    gl_region r = {(uintptr_t)x.data, rows, cols * size, x.rs * size};
+    if (x.cs != 1) r = (gl_region){r.start, x.rs == 1 ? cols : 0, rows * size, x.cs * size};
+    if (r.stride == r.bytes) r = (gl_region){r.start, r.runs > 0, r.runs * r.bytes, 0};
+    return r;
+}
+
+/* What to prefetch during the step at row i and term l: the part of a that the next step reads. */
+static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan, int64_t i,
+                             int64_t l) {
+    i += plan->step_m;
+    if (i >= p->m) i = 0, l += plan->step_k;
+    if (l >= p->k) i = l = 0;
+    return region_of(gl_matrix_at(p->a, 0, i, l), gl_min(plan->step_m, p->m - i),
+                     gl_min(plan->step_k, p->k - l));
+}
+
 /* One matrix of at most task_m x task_n. Where the epilogue only scales, the sums build up in the
  * result itself; otherwise in scratch, until each step of rows is finished while still in cache. */
 static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratch) {
@@ -75,6 +95,7 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratc
             q.a = gl_matrix_at(p->a, 0, i, l);
             if (plan->pack_a) q.a = pack_rows(w, q.a, a_scratch, q.m, q.k);
             q.dst = !direct && one_pass ? sums : gl_matrix_at(sums, 0, i, 0);
+            if (plan->route == GL_CPU_PACKED && q.k >= 32) q.next = next_region(p, plan, i, l);
             (plan->dots ? kernels->dot : kernels->multiply)(&q);
             if (last && !direct) {
                 gl_epilogue e = gl_epilogue_at(p->epilogue, 0, i, 0);

@@ -6,9 +6,10 @@
 
 enum {
     STAGE_BYTES = 8 << 10,
-    SHORT_ROW = 16,      /* elements; shorter rows are gathered before they are converted */
-    TRANSPOSE_ROWS = 64, /* rows of the destination that are filled together */
-    SMALL_MATRIX = 36,   /* elements; smaller matrices are not worth a call each */
+    SHORT_ROW = 16, /* elements; shorter rows are gathered before they are converted */
+
+    PREFETCH_COLUMNS = 16, /* how far ahead a transposition asks for its source */
+    SMALL_MATRIX = 36,     /* elements; smaller matrices are not worth a call each */
 };
 
 typedef uint16_t lanes2 __attribute__((vector_size(16)));
@@ -53,12 +54,20 @@ INLINE void transpose_square(int size, char *dst, int64_t dst_rs, const char *sr
 /* The last square of a row or column may overlap the one before. */
 INLINE void transpose(int size, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
     int side = 16 / size;
-    for (int64_t top = 0; top < rows; top += TRANSPOSE_ROWS) {
-        int64_t bottom = gl_min(top + TRANSPOSE_ROWS, rows);
+    /* As many rows are filled together as the cache sets that they fall in can hold. */
+    int64_t height = dst.rs % 128 == 0 ? 64 : 256;
+    for (int64_t top = 0; top < rows; top += height) {
+        int64_t bottom = gl_min(top + height, rows);
         for (int64_t left = 0; left < cols; left += side) {
             int64_t j = gl_min(left, cols - side);
             for (int64_t next = top; next < bottom; next += side) {
                 int64_t i = gl_min(next, rows - side);
+                /* Four squares span a line of each column; each asks for its share of the lines
+                 * ahead. */
+                for (int share = 0; share < (side + 3) / 4; share++) {
+                    int64_t column = j + PREFETCH_COLUMNS + (next / side + 4 * share) % side;
+                    __builtin_prefetch((void *)((uintptr_t)src.data + i * size + column * src.cs));
+                }
                 transpose_square(size, dst.data + i * dst.rs + j * size, dst.rs,
                                  src.data + i * size + j * src.cs, src.cs);
             }

@@ -3,6 +3,13 @@
 
 #include "plan/cpu.h"
 
+/* Memory that will be needed soon: `runs` runs of `bytes`, `stride` bytes apart. Addresses to
+ * prefetch are integers, as they may lie beyond any object. */
+typedef struct {
+    uintptr_t start;
+    int64_t runs, bytes, stride;
+} gl_region;
+
 /* dst = alpha * (a b + earlier) for each of `batch` matrices, all in the sum type. With `add`,
  * `earlier` is what dst held; else it is 0. The rows of dst are contiguous. */
 typedef struct {
@@ -11,6 +18,8 @@ typedef struct {
     int64_t b_panel; /* for `multiply`: elements from one tile's columns of b to the next tile's */
     double alpha;
     bool add;
+    gl_region next; /* prefetched a line at a time among the multiply-adds */
+
 } gl_block;
 
 /* Part of a few rows of a symmetric matrix, with `a` at element (row, col). Vector v of x and of
@@ -18,22 +27,23 @@ typedef struct {
 typedef struct {
     const void *a, *x;
     void *y;
+    gl_dtype dtype; /* of a */
     int64_t rs, pitch, vectors;
     int64_t row, rows, col, cols; /* rows is at most GL_CPU_STRIP_ROWS */
 } gl_strip;
 
 typedef struct {
-    /* Needs contiguous rows of b, within a tile's columns. */
+    /* Needs contiguous rows of b, within a tile's columns. Beside float32, b may have 16 bits. */
     void (*multiply)(const gl_block *block);
 
-    /* Needs contiguous rows of a and columns of b. */
+    /* Needs contiguous rows of a and columns of b. Beside float32, a may have 16 bits. */
     void (*dot)(const gl_block *block);
 
     /* The epilogue of one matrix, all of whose operands are in the sum type. Column strides are 1,
      * or 0 in c and bias. `e->out` may be `sums`. */
     void (*combine)(const gl_epilogue *e, gl_matrix sums, int64_t rows, int64_t cols);
 
-    /* y[rows] += a x[cols], and y[cols] += a' x[rows]. */
+    /* y[rows] += a x[cols], and y[cols] += a' x[rows]. Beside float32, a may have 16 bits. */
     void (*strip)(const gl_strip *strip);
 
     /* y[rows] += a x[rows] for a square on the diagonal, of which one triangle is read. */

@@ -26,6 +26,11 @@ INLINE words load_words(const void *p, mask count) {
     return (words){w[0], count > 1 ? w[1] : 0, count > 2 ? w[2] : 0, count > 3 ? w[3] : 0};
 }
 
+INLINE shorts load_shorts(const void *p, mask count) {
+    const uint16_t *s = p;
+    return (shorts){s[0], count > 1 ? s[1] : 0, count > 2 ? s[2] : 0, count > 3 ? s[3] : 0};
+}
+
 INLINE void store_words(void *p, mask count, words x) {
     word *w = p;
     w[0] = x[0];

@@ -31,15 +31,15 @@ static int64_t first_row(const work *w, int64_t slice) {
     return row - row % GL_CPU_STRIP_ROWS;
 }
 
+/* Points the strip at some columns of its rows: in place, or converted into `scratch`. */
 static void locate(const work *w, gl_strip *s, char *scratch, int64_t col, int64_t cols) {
     gl_matrix part = gl_matrix_at(w->a, 0, s->row, col);
     if (scratch) {
-        int64_t pitch = w->plan->strip_bytes / GL_CPU_STRIP_ROWS / gl_dtype_size(w->x.dtype);
-        gl_matrix copy = {scratch, pitch, 1, 0, w->x.dtype};
+        gl_matrix copy = gl_dense_matrix(scratch, w->x.dtype, s->rows, cols);
         gl_copy_matrix(w->isa, copy, part, s->rows, cols);
         part = copy;
     }
-    s->a = part.data, s->rs = part.rs, s->col = col, s->cols = cols;
+    s->a = part.data, s->dtype = part.dtype, s->rs = part.rs, s->col = col, s->cols = cols;
 }
 
 static void run_slice(void *context, int64_t slice, int worker) {
@@ -52,7 +52,8 @@ static void run_slice(void *context, int64_t slice, int worker) {
                   .vectors = w->vectors};
     memset(s.y, 0, w->vectors * w->plan->vector_bytes);
     /* A strip that is converted, or that several vectors use, has to stay in the cache. */
-    int64_t step = scratch || w->vectors > 1 ? GL_CPU_STRIP_COLS : w->n;
+    int64_t step =
+        scratch || w->vectors > 1 ? GL_CPU_STRIP_BYTES / gl_dtype_size(w->x.dtype) : w->n;
     int64_t bottom = first_row(w, slice + 1), unpolled = 0;
 
     for (s.row = first_row(w, slice); s.row < bottom; s.row += GL_CPU_STRIP_ROWS) {
@@ -62,7 +63,8 @@ static void run_slice(void *context, int64_t slice, int worker) {
             locate(w, &s, scratch, col, gl_min(step, right - col));
             kernels->strip(&s);
         }
-        locate(w, &s, scratch, s.row, s.rows);
+        double corner[GL_CPU_STRIP_ROWS * GL_CPU_STRIP_ROWS];
+        locate(w, &s, scratch || w->a.dtype != w->x.dtype ? (char *)corner : NULL, s.row, s.rows);
         kernels->corner(&s, w->upper);
         unpolled += s.rows * (right - left) * s.vectors;
         if (unpolled < POLL_PRODUCTS) continue;

@@ -6,9 +6,12 @@ enum {
     THREAD_CYCLES = 30000, /* the least work that repays calling in another thread */
     TASK_CYCLES = 100000,  /* matrices are grouped into tasks of about this much work */
     L1_BLOCK_BYTES = 16 << 10,
+    IN_PLACE_BYTES = 64 << 10, /* of each operand, in a step of tiny matrices that needs no stack */
     SKINNY_SIDE = 24,  /* up to here, a side is too short to repay packing the long operand */
     SKINNY_STEP_K = 8, /* as many streams as the hardware prefetches well */
-    SKINNY_ROW_BYTES = 8 << 10,
+    SKINNY_SUMS_BYTES = 128
+        << 10, /* rows are followed as far as this allows: long runs stream best */
+    LONG_ROW = 128,
     DOT_REDUCTION_CYCLES = 6, /* to add up the lanes of one register */
     DOT_BLOCK_BYTES = 64 << 10,
     WIDEST_TILE_BYTES = 256, /* so a plan stays safe if the instruction set changes under it */
@@ -16,6 +19,7 @@ enum {
     PACKED_STEP_M = 8 * GL_CPU_TILE_ROWS,
     SUMS_BYTES = 4 << 20, /* the most partial sums that one thread keeps */
     MOST_SLICES = 32,     /* k is sliced until there are this many tasks, whatever the threads */
+    SYMV_IN_PLACE_VECTORS = 3, /* for more, an aligned copy of each strip pays */
     SYMV_MOST_SLICES = 64,
     SYMV_SLICE_ROWS = 128, /* on average, at least: each slice costs a vector to clear and add */
 };
@@ -98,8 +102,11 @@ static bool dots_are_faster(const gl_gemm_problem *p, const gl_cpu *cpu) {
 
 static void choose_packing(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
     gl_dtype sum = gl_gemm_sum_dtype(p);
-    plan->pack_a = p->a.dtype != sum || (plan->dots && !gl_is_row_major(p->a, p->k));
-    plan->pack_b = p->b.dtype != sum ||
+    /* A kernel can widen its streamed operand to float32, which pays if it loads that but once. */
+    bool widen_a = sum == GL_F32 && plan->dots && p->n <= 4 && p->k >= LONG_ROW;
+    bool widen_b = sum == GL_F32 && !plan->dots && p->m <= 2 * GL_CPU_TILE_ROWS && p->n >= LONG_ROW;
+    plan->pack_a = (p->a.dtype != sum && !widen_a) || (plan->dots && !gl_is_row_major(p->a, p->k));
+    plan->pack_b = (p->b.dtype != sum && !widen_b) ||
                    !(plan->dots ? is_column_major(p->b, p->k) : gl_is_row_major(p->b, p->n));
 }
 
@@ -178,7 +185,9 @@ static void plan_tiny(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *p
     plan->step_batch = 1;
     if (p->batch == 1) return;
     int64_t largest = gl_max(p->m * p->n, p->k * gl_max(p->m, p->n));
-    plan->step_batch = GL_CPU_TINY_BYTES / (largest * sum_size(p));
+    bool staged = plan->pack_a || plan->pack_b ||
+                  !gl_epilogue_only_scales(&p->epilogue, gl_gemm_sum_dtype(p), p->n);
+    plan->step_batch = (staged ? GL_CPU_TINY_BYTES : IN_PLACE_BYTES) / (largest * sum_size(p));
     group_matrices(p, cpu, plan);
 }
 
@@ -250,14 +259,13 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
         if (plan->pack_a) plan->step_m = 4;
         slice_k(p, cpu, PACKED_STEP_M, most_n, 4096, plan);
     } else if (plan->route == GL_CPU_SKINNY) {
-        most_n = SKINNY_ROW_BYTES / size;
-        if (p->m > 2 || plan->pack_b) most_n /= 4;
+        most_n = SKINNY_SUMS_BYTES / size / clamp(p->m, plan->pack_b ? 8 : 2, 16);
         most_k = clamp(L1_BLOCK_BYTES / size / gl_min(p->n, most_n), SKINNY_STEP_K, 1024);
         if (p->m > GL_CPU_TILE_ROWS) most_k *= 2;
         slice_k(p, cpu, 2 * PACKED_STEP_M, most_n, 256, plan);
     } else {
-        most_k = PACKED_STEP_K;
-        most_n = cpu->l2_bytes / 2 / (most_k * size);
+        most_k = PACKED_STEP_K + PACKED_STEP_K / 8; /* a little more saves a pass */
+        most_n = cpu->l2_bytes / 2 / (PACKED_STEP_K * size);
         plan->pack_b = true;
         /* A column-major a is worth transposing unless its columns are short and close. */
         plan->pack_a |= !gl_is_row_major(p->a, p->k) && gl_abs(p->a.cs) > 2 * PACKED_STEP_M;
@@ -323,8 +331,9 @@ gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const ch
         plan->slices *= 2;
     plan->threads = (int)gl_min(plan->threads, plan->slices);
     plan->vector_bytes = gl_cpu_pitch(p->n * size);
-    if (p->a.dtype != sum || (p->a.cs != 1 && p->a.rs != 1))
-        plan->strip_bytes = GL_CPU_STRIP_ROWS * gl_cpu_pitch(GL_CPU_STRIP_COLS * size);
+    bool loadable = (p->a.dtype == sum || sum == GL_F32) && (p->a.cs == 1 || p->a.rs == 1);
+    if (!loadable || vectors > SYMV_IN_PLACE_VECTORS)
+        plan->strip_bytes = GL_CPU_STRIP_ROWS * GL_CPU_STRIP_BYTES;
     plan->workspace_bytes =
         (plan->slices + 1) * vectors * plan->vector_bytes + plan->threads * plan->strip_bytes;
     return GL_OK;

@@ -10,8 +10,9 @@ enum { GL_CPU_TILE_ROWS = 6 };
 /* The tiny route takes sides up to this, and has this much stack for each operand. */
 enum { GL_CPU_TINY_SIDE = 32, GL_CPU_TINY_BYTES = GL_CPU_TINY_SIDE * GL_CPU_TINY_SIDE * 8 };
 
-/* symv passes over the matrix once for this many vectors, in strips of at most this size. */
-enum { GL_CPU_SYMV_VECTORS = 16, GL_CPU_STRIP_ROWS = 8, GL_CPU_STRIP_COLS = 1024 };
+/* symv passes over the matrix once for this many vectors, in strips of this many rows. A strip
+ * that is copied, to stay in the first-level cache, takes this many bytes of each at a time. */
+enum { GL_CPU_SYMV_VECTORS = 16, GL_CPU_STRIP_ROWS = 8, GL_CPU_STRIP_BYTES = 2048 };
 
 typedef struct {
     int threads;

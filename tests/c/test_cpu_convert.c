@@ -127,8 +127,27 @@ static void check_layout(int ndim, int64_t most) {
     free(src), free(dst);
 }
 
+/* Copies of several MiB are written past the caches, in whole lines between ragged ends. */
+static void check_large_copy(bool transposing) {
+    enum { ROWS = 1031, COLS = 1103, PITCH = COLS + 2 };
+    static int32_t src[ROWS * COLS], dst[ROWS * PITCH];
+    for (int i = 0; i < ROWS * COLS; i++) src[i] = i;
+    memset(dst, 0xff, sizeof dst);
+    int64_t rs = transposing ? 1 : COLS, cs = transposing ? ROWS : 1, wrong = 0;
+    gl_convert_problem p = {
+        .src = {(char *)src, GL_I32, GL_CPU, 2, .shape = {ROWS, COLS}, .strides = {4 * rs, 4 * cs}},
+        .dst = {(char *)dst, GL_I32, GL_CPU, 2, .shape = {ROWS, COLS}, .strides = {4 * PITCH, 4}}};
+    CHECK(gl_cpu_convert(&p) == GL_OK);
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < PITCH; j++)
+            wrong += dst[i * PITCH + j] != (j < COLS ? i * rs + j * cs : -1);
+    CHECK(wrong == 0);
+}
+
 int main(void) {
     gl_set_num_threads(3);
+    check_large_copy(false);
+    check_large_copy(true);
     for (int i = 0; gl_cpu_available_isa(i); i++) {
         CHECK(gl_cpu_force_isa(gl_cpu_available_isa(i)) == GL_OK);
         check_16_bits(GL_F16);

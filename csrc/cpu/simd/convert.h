@@ -5,6 +5,10 @@ typedef float half_floats __attribute__((vector_size(VECTOR_BYTES / 2)));
 typedef double double_floats __attribute__((vector_size(VECTOR_BYTES * 2)));
 typedef int64_t double_ints __attribute__((vector_size(VECTOR_BYTES * 2)));
 
+INLINE floats widen(gl_dtype from, shorts x) {
+    return from == GL_F16 ? from_f16(x) : (floats)(extend(x) << 16);
+}
+
 /* In integer arithmetic, as the AVX-512 instruction for it flushes subnormals. */
 INLINE shorts to_bf16(floats x) {
     words bits = (words)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
@@ -47,7 +51,7 @@ INLINE floats load_floats(gl_dtype from, gl_dtype to, const char *src) {
     }
     shorts x;
     memcpy(&x, src, sizeof x);
-    return from == GL_F16 ? from_f16(x) : (floats)(extend(x) << 16);
+    return widen(from, x);
 }
 
 INLINE void convert_vector(gl_dtype to, gl_dtype from, char *dst, const char *src) {

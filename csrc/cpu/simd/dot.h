@@ -3,28 +3,32 @@
 
 #define DOT_ROWS 4
 
-INLINE void TYPED(dot_step)(int rows, int cols, bool partly, mask m, const real *a, int64_t a_rs,
-                            const real *b, int64_t b_cs, vec sums[DOT_ROWS][TILE_VECTORS]) {
+INLINE void TYPED(dot_step)(gl_dtype stored, int rows, int cols, bool partly, mask m, const char *a,
+                            int64_t a_rs, const real *b, int64_t b_cs,
+                            vec sums[DOT_ROWS][TILE_VECTORS]) {
     vec column[TILE_VECTORS];
     UNROLLED for (int j = 0; j < cols; j++) column[j] = TYPED(load)(b + j * b_cs, partly, m);
     UNROLLED for (int i = 0; i < rows; i++) {
-        vec row = TYPED(load)(a + i * a_rs, partly, m);
+        vec row = TYPED(load_as)(stored, a, i * a_rs, partly, m);
+
         UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = TYPED(fma)(row, column[j], sums[i][j]);
     }
 }
 
-INLINE void TYPED(dot_tile)(int rows, int cols, const gl_block *q, const real *a, const real *b,
-                            real *dst) {
+INLINE void TYPED(dot_tile)(gl_dtype stored, int rows, int cols, const gl_block *q, const char *a,
+                            const real *b, real *dst) {
     vec sums[DOT_ROWS][TILE_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++) {
         UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = (vec){0};
     }
-    int64_t whole = q->k - q->k % LANES, a_rs = q->a.rs, b_cs = q->b.cs;
+    int64_t whole = q->k - q->k % LANES, a_rs = q->a.rs, b_cs = q->b.cs,
+            size = gl_dtype_size(stored);
     mask rest = TYPED(first)(q->k - whole);
     for (int64_t l = 0; l < whole; l += LANES)
-        TYPED(dot_step)(rows, cols, false, rest, a + l, a_rs, b + l, b_cs, sums);
+        TYPED(dot_step)(stored, rows, cols, false, rest, a + l * size, a_rs, b + l, b_cs, sums);
     if (whole < q->k)
-        TYPED(dot_step)(rows, cols, true, rest, a + whole, a_rs, b + whole, b_cs, sums);
+        TYPED(dot_step)(stored, rows, cols, true, rest, a + whole * size, a_rs, b + whole, b_cs,
+                        sums);
 
     real alpha = (real)q->alpha;
     UNROLLED for (int i = 0; i < rows; i++) {
@@ -35,30 +39,42 @@ INLINE void TYPED(dot_tile)(int rows, int cols, const gl_block *q, const real *a
     }
 }
 
-INLINE void TYPED(dot_band)(int rows, const gl_block *q, const real *a, const real *b, real *dst) {
+INLINE void TYPED(dot_band)(gl_dtype stored, int rows, const gl_block *q, const char *a,
+                            const real *b, real *dst) {
     for (int64_t j = 0; j < q->n; j += TILE_VECTORS) {
         const real *columns = b + j * q->b.cs;
         switch (q->n - j) {
-        case 1: TYPED(dot_tile)(rows, 1, q, a, columns, dst + j); break;
+        case 1: TYPED(dot_tile)(stored, rows, 1, q, a, columns, dst + j); break;
 #if TILE_VECTORS == 4
-        case 2: TYPED(dot_tile)(rows, 2, q, a, columns, dst + j); break;
-        case 3: TYPED(dot_tile)(rows, 3, q, a, columns, dst + j); break;
+        case 2: TYPED(dot_tile)(stored, rows, 2, q, a, columns, dst + j); break;
+        case 3: TYPED(dot_tile)(stored, rows, 3, q, a, columns, dst + j); break;
 #endif
-        default: TYPED(dot_tile)(rows, TILE_VECTORS, q, a, columns, dst + j); break;
+        default: TYPED(dot_tile)(stored, rows, TILE_VECTORS, q, a, columns, dst + j); break;
         }
     }
 }
 
-static void TYPED(dot)(const gl_block *q) {
+INLINE void TYPED(dot_as)(gl_dtype stored, const gl_block *q) {
+    int64_t size = gl_dtype_size(stored);
     for (int64_t index = 0; index < q->batch; index++) {
-        const real *a = (real *)q->a.data + index * q->a.bs;
+        const char *a = (char *)q->a.data + index * q->a.bs * size;
         const real *b = (real *)q->b.data + index * q->b.bs;
         real *dst = (real *)q->dst.data + index * q->dst.bs;
         int64_t i = 0;
         for (; i + DOT_ROWS <= q->m; i += DOT_ROWS)
-            TYPED(dot_band)(DOT_ROWS, q, a + i * q->a.rs, b, dst + i * q->dst.rs);
-        for (; i < q->m; i++) TYPED(dot_band)(1, q, a + i * q->a.rs, b, dst + i * q->dst.rs);
+            TYPED(dot_band)(stored, DOT_ROWS, q, a + i * q->a.rs * size, b, dst + i * q->dst.rs);
+        for (; i < q->m; i++)
+            TYPED(dot_band)(stored, 1, q, a + i * q->a.rs * size, b, dst + i * q->dst.rs);
     }
+}
+
+static void TYPED(dot)(const gl_block *q) {
+    if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_F16)
+        TYPED(dot_as)(GL_F16, q);
+    else if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_BF16)
+        TYPED(dot_as)(GL_BF16, q);
+    else
+        TYPED(dot_as)(SUM_DTYPE, q);
 }
 
 #undef DOT_ROWS

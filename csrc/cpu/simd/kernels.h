@@ -3,12 +3,14 @@
  *
  *   mask, first_words(count)   selects the first 1 to WORDS four-byte words
  *   load_words, store_words    touch only those words; the rest load as 0
+ *   load_shorts                loads as many 16-bit values as the mask has words
  *   fma_f32, fma_f64           a * b + c, fused where the hardware can
  *   from_f16, to_f16           the latter rounds to nearest even
  *   extend, shorten            between 16-bit and 32-bit lanes, for values under 2^16 */
 #pragma once
 
 #include "cpu/simd/convert.h"
+#include "cpu/simd/prefetch.h"
 
 #define TYPED(name) name##_f32
 #define real float

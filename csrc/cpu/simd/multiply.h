@@ -1,87 +1,168 @@
 /* The GEMM micro-kernel: a tile of sums stays in registers while elements of a, broadcast, multiply
  * rows of b. Every tile shape sums in the same order, so the cut of a result never shows. */
 
-/* With `ragged`, only the lanes of `last` exist in each row's last vector. */
-INLINE void TYPED(tile)(int rows, int vectors, bool ragged, mask last, const gl_block *q,
-                        const real *a, const real *b, real *dst) {
+/* Where a tile has got to. With `ragged`, only the lanes of `last` exist in a row's last vector. */
+typedef struct {
+    gl_dtype stored; /* b's type */
+    int rows, vectors;
+    bool ragged;
+    mask last;
+    const real *a;
+    const char *b;
+    int64_t a_rs, a_cs, b_rs;
+} TYPED(tile);
+
+INLINE void TYPED(add_term)(TYPED(tile) * t, vec sums[][TILE_VECTORS]) {
+    int64_t size = gl_dtype_size(t->stored);
+    vec row[TILE_VECTORS];
+    UNROLLED for (int v = 0; v < t->vectors; v++) {
+        row[v] =
+            TYPED(load_as)(t->stored, t->b, v * LANES, t->ragged && v == t->vectors - 1, t->last);
+        if (!t->ragged && v * LANES * size % LINE_BYTES == 0)
+            prefetch(t->b + v * LANES * size, AHEAD_BYTES);
+    }
+    UNROLLED for (int i = 0; i < t->rows; i++) {
+        vec factor = TYPED(splat)(t->a[i * t->a_rs]);
+        UNROLLED for (int v = 0; v < t->vectors; v++) sums[i][v] =
+            TYPED(fma)(factor, row[v], sums[i][v]);
+    }
+    t->a += t->a_cs;
+    t->b += t->b_rs * size;
+}
+
+/* Adds up to `most` terms, prefetching a line with each. Returns how many. */
+INLINE int64_t TYPED(add_prefetching)(TYPED(tile) * t, vec sums[][TILE_VECTORS], cursor *c,
+                                      int64_t most) {
+    int64_t count = gl_min(most, c->lines);
+    c->lines -= count;
+    for (int64_t left = count; left > 0; left--) {
+        prefetch_line(c);
+        TYPED(add_term)(t, sums);
+    }
+    return count;
+}
+
+/* With `next`, the tile prefetches its own outputs and then its share of that region. */
+INLINE void TYPED(run_tile)(TYPED(tile) t, const gl_block *q, real *dst, cursor *next,
+                            int64_t share) {
     vec sums[GL_CPU_TILE_ROWS][TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vec){0};
+    UNROLLED for (int i = 0; i < t.rows; i++) {
+        UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
     }
-    int64_t a_rs = q->a.rs, a_cs = q->a.cs, b_rs = q->b.rs, dst_rs = q->dst.rs, left = q->k;
-    do {
-        vec row[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            row[v] = TYPED(load)(b + v * LANES, ragged && v == vectors - 1, last);
-        }
-        UNROLLED for (int i = 0; i < rows; i++) {
-            vec factor = TYPED(splat)(a[i * a_rs]);
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                sums[i][v] = TYPED(fma)(factor, row[v], sums[i][v]);
-            }
-        }
-        a += a_cs;
-        b += b_rs;
-    } while (--left);
+    t.a_rs = opaque(q->a.rs), t.a_cs = opaque(q->a.cs), t.b_rs = opaque(q->b.rs);
+    int64_t left = opaque(q->k);
+    if (next) {
+        cursor own = cursor_over((gl_region){(uintptr_t)dst, t.rows, t.vectors * VECTOR_BYTES,
+                                             q->dst.rs * (int64_t)sizeof(real)});
+        left -= TYPED(add_prefetching)(&t, sums, &own, left - 1);
+        left -= TYPED(add_prefetching)(&t, sums, next, gl_min(share, left - 1));
+    }
+    do TYPED(add_term)(&t, sums);
+    while (--left);
 
-    if (q->add) {
-        UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                sums[i][v] +=
-                    TYPED(load)(dst + i * dst_rs + v * LANES, ragged && v == vectors - 1, last);
-            }
-        }
-    }
     vec alpha = TYPED(splat)((real)q->alpha);
-    UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            TYPED(store)(dst + i * dst_rs + v * LANES, ragged && v == vectors - 1, last,
-                         TYPED(fma)(alpha, sums[i][v], (vec){0}));
+    int64_t dst_rs = opaque(q->dst.rs);
+    UNROLLED for (int i = 0; i < t.rows; i++, dst += dst_rs) {
+        UNROLLED for (int v = 0; v < t.vectors; v++) {
+            bool partly = t.ragged && v == t.vectors - 1;
+            if (q->add) sums[i][v] += TYPED(load)(dst + v * LANES, partly, t.last);
+            TYPED(store)(dst + v * LANES, partly, t.last, TYPED(fma)(alpha, sums[i][v], (vec){0}));
         }
     }
 }
 
-/* Tiles of one shape over rows [top, bottom) of every matrix: all the tiles of full width, or with
- * `ragged` the narrow one that ends each row. */
-INLINE void TYPED(tiles)(int rows, int vectors, bool ragged, const gl_block *q, int64_t top,
-                         int64_t bottom) {
-    int64_t width = TILE_VECTORS * LANES, full = q->n / width;
-    int64_t first = ragged ? full : 0, end = ragged ? full + 1 : full;
-    mask last = TYPED(first)(ragged ? q->n % width - (vectors - 1) * LANES : LANES);
-    for (int64_t index = 0; index < q->batch; index++) {
-        const real *a = (real *)q->a.data + index * q->a.bs;
-        const real *b = (real *)q->b.data + index * q->b.bs;
-        real *dst = (real *)q->dst.data + index * q->dst.bs;
-        for (int64_t i = top; i < bottom; i += rows)
-            for (int64_t t = first; t < end; t++)
-                TYPED(tile)(rows, vectors, ragged, last, q, a + i * q->a.rs, b + t * q->b_panel,
-                            dst + i * q->dst.rs + t * width);
-    }
+/* `across` columns of tiles, down to row `bottom`, of a block that has `next`. */
+INLINE void TYPED(prefetching_tiles)(TYPED(tile) t, const gl_block *q, int64_t bottom,
+                                     int64_t across) {
+    cursor next = cursor_over(q->next);
+    int64_t share = gl_ceil_div(next.lines, bottom / t.rows * across);
+    for (int64_t i = 0; i < bottom; i += t.rows)
+        for (int64_t j = 0; j < across; j++) {
+            t.a = (real *)q->a.data + i * q->a.rs;
+            t.b = (char *)((real *)q->b.data + j * q->b_panel);
+            real *dst = (real *)q->dst.data + i * q->dst.rs + j * TILE_VECTORS * LANES;
+            TYPED(run_tile)(t, q, dst, &next, share);
+        }
 }
 
-INLINE void TYPED(band)(int rows, const gl_block *q, int64_t top, int64_t bottom) {
-    int64_t width = TILE_VECTORS * LANES;
-    if (q->n >= width) TYPED(tiles)(rows, TILE_VECTORS, false, q, top, bottom);
-    switch ((q->n % width + LANES - 1) / LANES) {
-    case 1: TYPED(tiles)(rows, 1, true, q, top, bottom); break;
-    case 2: TYPED(tiles)(rows, 2, true, q, top, bottom); break;
+/* Tiles over rows [top, bottom) and columns [left, right) of every matrix. */
+INLINE void TYPED(plain_tiles)(TYPED(tile) t, const gl_block *q, int64_t top, int64_t bottom,
+                               int64_t left, int64_t right) {
+    int64_t width = TILE_VECTORS * LANES, size = gl_dtype_size(t.stored);
+    const real *a = (real *)q->a.data + top * q->a.rs;
+    const char *b = (char *)q->b.data + (left / width * q->b_panel + left % width) * size;
+    real *dst = (real *)q->dst.data + top * q->dst.rs + left;
+    /* Loops that the tile's shape shows to run once vanish. */
+    int64_t height = t.rows < GL_CPU_TILE_ROWS ? 1 : bottom - top,
+            across = t.ragged ? 1 : (right - left) / width;
+    for (int64_t index = 0; index < q->batch; index++)
+        for (int64_t i = 0; i < height; i += t.rows)
+            for (int64_t j = 0; j < across; j++) {
+                t.a = a + index * q->a.bs + i * q->a.rs;
+                t.b = b + (index * q->b.bs + j * q->b_panel) * size;
+                TYPED(run_tile)(t, q, dst + index * q->dst.bs + i * q->dst.rs + j * width, NULL, 0);
+            }
+}
+
+/* Tiles of one shape over columns [left, right). */
+INLINE void TYPED(tiles)(gl_dtype stored, int rows, int vectors, bool ragged, const gl_block *block,
+                         int64_t top, int64_t bottom, int64_t left, int64_t right) {
+    const gl_block q = *block; /* which no store can change */
+    int64_t width = vectors * LANES;
+    TYPED(tile) t = {.stored = stored, .rows = rows, .vectors = vectors, .ragged = ragged};
+    t.last = TYPED(first)(ragged ? right - left - (width - LANES) : LANES);
+    if (stored == SUM_DTYPE && rows == GL_CPU_TILE_ROWS && q.next.runs > 0 && left == 0)
+        TYPED(prefetching_tiles)(t, &q, bottom, ragged ? 1 : right / width);
+    else
+        TYPED(plain_tiles)(t, &q, top, bottom, left, right);
+}
+
+INLINE void TYPED(band_as)(gl_dtype stored, int rows, const gl_block *q, int64_t top,
+                           int64_t bottom) {
+    int64_t n = q->n, edge = n - n % (TILE_VECTORS * LANES);
+    if (edge > 0) TYPED(tiles)(stored, rows, TILE_VECTORS, false, q, top, bottom, 0, edge);
+    if (stored != SUM_DTYPE) { /* such rows are long, so their ends need only one shape */
+        for (; edge < n; edge += LANES)
+            TYPED(tiles)(stored, rows, 1, true, q, top, bottom, edge, gl_min(edge + LANES, n));
+        return;
+    }
+    switch ((n - edge + LANES - 1) / LANES) {
+    case 1: TYPED(tiles)(stored, rows, 1, true, q, top, bottom, edge, n); break;
+    case 2: TYPED(tiles)(stored, rows, 2, true, q, top, bottom, edge, n); break;
 #if TILE_VECTORS == 4
-    case 3: TYPED(tiles)(rows, 3, true, q, top, bottom); break;
-    case 4: TYPED(tiles)(rows, 4, true, q, top, bottom); break;
+    case 3: TYPED(tiles)(stored, rows, 3, true, q, top, bottom, edge, n); break;
+    case 4: TYPED(tiles)(stored, rows, 4, true, q, top, bottom, edge, n); break;
 #endif
     default: break;
     }
 }
 
+INLINE void TYPED(band)(int rows, const gl_block *q, int64_t top, int64_t bottom) {
+    if (SUM_DTYPE == GL_F32 && q->b.dtype == GL_F16)
+        TYPED(band_as)(GL_F16, rows, q, top, bottom);
+    else if (SUM_DTYPE == GL_F32 && q->b.dtype == GL_BF16)
+        TYPED(band_as)(GL_BF16, rows, q, top, bottom);
+    else
+        TYPED(band_as)(SUM_DTYPE, rows, q, top, bottom);
+}
+
+/* A function for each height: with every shape in one, compilers spill in the innermost loops. */
+OUTLINE void TYPED(last_1)(const gl_block *q) { TYPED(band)(1, q, q->m - 1, q->m); }
+OUTLINE void TYPED(last_2)(const gl_block *q) { TYPED(band)(2, q, q->m - 2, q->m); }
+OUTLINE void TYPED(last_3)(const gl_block *q) { TYPED(band)(3, q, q->m - 3, q->m); }
+OUTLINE void TYPED(last_4)(const gl_block *q) { TYPED(band)(4, q, q->m - 4, q->m); }
+OUTLINE void TYPED(last_5)(const gl_block *q) { TYPED(band)(5, q, q->m - 5, q->m); }
+OUTLINE void TYPED(all_6)(const gl_block *q) { TYPED(band)(6, q, 0, q->m - q->m % 6); }
+_Static_assert(GL_CPU_TILE_ROWS == 6, "the heights above cover a tile");
+
 static void TYPED(multiply)(const gl_block *q) {
-    int64_t top = q->m - q->m % GL_CPU_TILE_ROWS;
-    if (top > 0) TYPED(band)(GL_CPU_TILE_ROWS, q, 0, top);
-    switch (q->m - top) {
-    case 1: TYPED(band)(1, q, top, top + 1); break;
-    case 2: TYPED(band)(2, q, top, top + 2); break;
-    case 3: TYPED(band)(3, q, top, top + 3); break;
-    case 4: TYPED(band)(4, q, top, top + 4); break;
-    case 5: TYPED(band)(5, q, top, top + 5); break;
+    if (q->m >= GL_CPU_TILE_ROWS) TYPED(all_6)(q);
+    switch (q->m % GL_CPU_TILE_ROWS) {
+    case 1: TYPED(last_1)(q); break;
+    case 2: TYPED(last_2)(q); break;
+    case 3: TYPED(last_3)(q); break;
+    case 4: TYPED(last_4)(q); break;
+    case 5: TYPED(last_5)(q); break;
     default: break;
     }
 }

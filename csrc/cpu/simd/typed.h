@@ -2,6 +2,8 @@
 
 #define LANES ((int64_t)(VECTOR_BYTES / sizeof(real)))
 
+typedef vec TYPED(unaligned) __attribute__((aligned(sizeof(real))));
+
 INLINE vec TYPED(splat)(real x) { return x - (vec){0}; }
 
 INLINE mask TYPED(first)(int64_t lanes) { return first_words(lanes * (WORDS / LANES)); }
@@ -9,16 +11,28 @@ INLINE mask TYPED(first)(int64_t lanes) { return first_words(lanes * (WORDS / LA
 /* With `partly`, only the lanes of `m` are touched. */
 INLINE vec TYPED(load)(const real *p, bool partly, mask m) {
     if (partly) return (vec)load_words(p, m);
-    vec x;
-    memcpy(&x, p, sizeof x);
-    return x;
+    return *(const TYPED(unaligned) *)p;
+}
+
+/* The large operand of a product that memory limits is widened as it is loaded: with `stored` a
+ * 16-bit type, and sums in float32. */
+#define SUM_DTYPE (sizeof(real) == 8 ? GL_F64 : GL_F32)
+
+INLINE vec TYPED(load_as)(gl_dtype stored, const char *p, int64_t at, bool partly, mask m) {
+    if (stored == SUM_DTYPE) return TYPED(load)((const real *)p + at, partly, m);
+    shorts x;
+    if (partly)
+        x = load_shorts(p + 2 * at, m);
+    else
+        memcpy(&x, p + 2 * at, sizeof x);
+    return (vec)widen(stored, x);
 }
 
 INLINE void TYPED(store)(real *p, bool partly, mask m, vec x) {
     if (partly)
         store_words(p, m, (words)x);
     else
-        memcpy(p, &x, sizeof x);
+        *(TYPED(unaligned) *)p = x;
 }
 
 INLINE real TYPED(add_lanes)(vec x) {
@@ -40,6 +54,7 @@ INLINE real TYPED(add_lanes)(vec x) {
 #include "cpu/simd/strip.h"
 
 #undef LANES
+#undef SUM_DTYPE
 #undef TYPED
 #undef real
 #undef vec
