@@ -43,6 +43,13 @@ def backend(request):
 
 
 @pytest.fixture
+def memory_limit():
+    """`gl.set_memory_limit`, undone after the test."""
+    yield gl.set_memory_limit
+    gl.set_memory_limit(None)
+
+
+@pytest.fixture
 def run_python():
     """Runs code in a fresh interpreter, which must exit cleanly, and returns what it printed.
 

@@ -113,7 +113,6 @@ class Buffer:
         )
 
     def read(self):
-        gl.synchronize(self.device)  # `memory` knows nothing of writes through views of it
         return np.array(fetch(self.memory))
 
 

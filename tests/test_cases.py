@@ -80,6 +80,18 @@ def test_list_in_host_memory_runs_on_the_gpu(family):
     assert run_all(problems, "cuda", "auto") == len(problems)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("limit", [0, 2**19])
+def test_list_under_a_memory_limit(memory_limit, limit):
+    """Workspaces shrink to panels, or the kernels that need one stand aside."""
+    memory_limit(limit)
+    for family in ("general", "gram"):
+        problems = problems_of(family, "exact", "cuda")
+        assert run_all(problems, "cuda", "auto") == len(problems)
+        for kernel in ("cublas", "split", "gram"):
+            run_all(problems, "cuda", kernel)
+
+
 @every_kernel
 def test_product_written_over_an_operand(backend, kernel):
     skip_if_absent(kernel)

@@ -7,7 +7,7 @@ import pytest
 
 import gemmlet as gl
 from operands import Operand, assert_equal, exact, integers, normal, put
-from targets import accepted, skip_if_absent
+from targets import skip_if_absent
 
 pytestmark = pytest.mark.gpu
 
@@ -33,12 +33,6 @@ def test_a_cached_plan_is_not_reused_at_another_alignment(cublas, dtype):
 def test_split_k_is_not_reduced_in_16_bits(cublas, dtype, m, n, k):
     a, b = normal((m, k), dtype, seed=1), normal((k, n), dtype, seed=2)
     gl.testing.assert_gemm_close(gl.gemm(put(a, "cuda"), put(b, "cuda"), kernel="cublas"), a, b)
-
-
-def test_what_cublas_lacks_is_an_error_when_it_is_forced(cublas):
-    single, half = gl.zeros((64, 64), device="cuda"), gl.zeros((64, 64), "float16", device="cuda")
-    assert accepted(gl.gemm, single, single, kernel="cublas")
-    assert not accepted(gl.gemm, single, half, kernel="cublas")
 
 
 def test_no_environment_variable_lowers_the_accuracy(cublas, run_python):

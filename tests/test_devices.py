@@ -27,15 +27,14 @@ def test_show_config_names_every_device(capsys):
 
 
 @pytest.mark.gpu
-def test_memory_limit_is_kept_and_reported():
-    before = gl.get_memory_limit()
-    try:
-        gl.set_memory_limit(2**26)
-        assert gl.get_memory_limit() == gl.get_memory_limit("cuda:0") == 2**26
-        with pytest.raises(ValueError):
-            gl.set_memory_limit(-1)
-    finally:
-        gl.set_memory_limit(before)
+def test_memory_limit_is_kept_and_reported(memory_limit):
+    default = gl.get_memory_limit()
+    memory_limit(2**26)
+    assert gl.get_memory_limit() == gl.get_memory_limit("cuda:0") == 2**26
+    with pytest.raises(ValueError):
+        memory_limit(-1)
+    memory_limit(None)
+    assert gl.get_memory_limit() == default
 
 
 def test_without_a_gpu(run_python):

@@ -111,16 +111,12 @@ def test_float32_goes_to_tensor_cores_unless_ieee_is_asked_for():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("limit", [0, 2**20, 2**26])
-def test_plans_respect_the_memory_limit(limit):
-    before = gl.get_memory_limit()
-    gl.set_memory_limit(limit)
-    try:
-        for dtype, m, n, k in [
-            ("float32", 4096, 4096, 4096),
-            ("float16", 4095, 4095, 4095),
-            ("float32", 16, 16, 2**20),
-        ]:
-            a, b = blank("cuda", m, k, dtype=dtype), blank("cuda", k, n, dtype=dtype)
-            assert gl.explain(gl.gemm, a, b).workspace_bytes <= limit
-    finally:
-        gl.set_memory_limit(before)
+def test_plans_respect_the_memory_limit(memory_limit, limit):
+    memory_limit(limit)
+    for dtype, side, k in [
+        ("float32", 4096, 4096),
+        ("float16", 4095, 4095),
+        ("float32", 16, 2**20),
+    ]:
+        a, b = blank("cuda", side, k, dtype=dtype), blank("cuda", k, side, dtype=dtype)
+        assert gl.explain(gl.gemm, a, b).workspace_bytes <= limit

@@ -19,7 +19,14 @@ def triangle(values, lower):
     return np.where(kept, exact(values), exact(values).T), stored
 
 
-def check(
+def check(device, kernel, n, *arguments, **keywords):
+    """Checks size `n`, and on a GPU also a like size that is too big for its direct kernel."""
+    check_size(device, kernel, n, *arguments, **keywords)
+    if (device, kernel) == ("cuda", "auto") and n <= 512:
+        check_size(device, kernel, n + 512, *arguments, **keywords)
+
+
+def check_size(
     device, kernel, n, r=(), lower=False, dtypes=("float32",) * 2, layouts=("",) * 4, shifted=None
 ):
     """-2 A x + y / 2 on small integers. `layouts` and `shifted` index a, x, y and out."""
@@ -49,6 +56,14 @@ def test_sizes(backend, kernel, lower):
 )
 def test_many_tiles(backend, n, r, lower):
     check(backend, "auto", n, r, lower)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limit", [0, 2**13, 2**16])
+def test_under_a_memory_limit(memory_limit, limit):
+    memory_limit(limit)
+    for r, lower in [((), False), ((), True), ((3,), True)]:
+        check("cuda", "auto", 1301, r, lower)
 
 
 @every_route
@@ -88,7 +103,7 @@ def test_the_other_triangle_is_masked_by_selecting(backend, kernel):
 @every_route
 @pytest.mark.parametrize("lower", [False, True])
 def test_infinities_reach_only_their_own_outputs(backend, kernel, lower):
-    n = 150
+    n = 550
     for i, j in [(0, 0), (n - 1, n - 1), (5, 6), (3, n - 1)]:
         values, x = np.ones((n, n), np.float32), np.ones(n, np.float32)
         values[i, j] = values[j, i] = np.inf
@@ -115,8 +130,8 @@ def test_beta_alpha_and_what_they_leave_unread(device, kernel):
 
 @every_route
 def test_out_may_overlap_any_input(device, kernel):
-    matrix, stored = triangle(integers((300, 300)), False)
-    x, y = integers(300, seed=1), integers(300, seed=2)
+    matrix, stored = triangle(integers((600, 600)), False)
+    x, y = integers(600, seed=1), integers(600, seed=2)
     for pick in (
         lambda a, x, y: a[0],
         lambda a, x, y: x,

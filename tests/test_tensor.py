@@ -129,6 +129,12 @@ def test_reshape(tensor):
             tensor.reshape(*shape)
 
 
+def test_reshape_never_copies(tensor):
+    with pytest.raises(ValueError, match="copy"):
+        tensor.T.reshape(-1)
+    assert_equal(tensor.T.copy().reshape(-1), VALUES.T.reshape(-1))
+
+
 def test_writes_through_a_view_reach_its_base(tensor):
     gl.gemm(np.ones((5, 1), np.float32), np.ones((1, 3), np.float32), out=tensor[2, :, ::2])
     expected = VALUES.copy()
@@ -213,6 +219,27 @@ def test_pickles_round_trip(device, dtype):
             assert (type(clone), clone.dtype, clone.device) == (gl.Tensor, t.dtype, t.device)
             assert not clone.readonly and (clone.ptr != t.ptr or not t.size)
             assert_equal(clone, t)
+
+
+# gl.asarray(np.float16([[1, 2, 3], [4, 5, -0.5]]), device="cuda:63"), as version 1 stores it.
+FROZEN_PICKLE = (
+    b"cgemmlet._pickle\nrestore\n(I1\nVfloat16\n(I2\nI3\ntVcuda:63\n"
+    b"C\x0c\x00\x3c\x00\x40\x00\x42\x00\x44\x00\x45\x00\xb8tR."
+)
+
+
+def test_a_version_1_pickle_from_an_absent_gpu_loads_on_the_cpu():
+    t = pickle.loads(FROZEN_PICKLE)
+    assert (type(t), t.dtype, t.device) == (gl.Tensor, np.float16, "cpu")
+    assert_equal(t, [[1, 2, 3], [4, 5, -0.5]])
+
+
+@pytest.mark.parametrize(
+    ("part", "damage"), [(b"(I1", b"(I2"), (b"I3", b"I4"), (b"I3", b"I-3"), (b"Vcuda:63", b"I0")]
+)
+def test_later_or_damaged_pickles_are_refused(part, damage):
+    with pytest.raises(ValueError):
+        pickle.loads(FROZEN_PICKLE.replace(part, damage))
 
 
 def test_numpy_protocols_on_the_cpu():

@@ -17,6 +17,8 @@ __all__ = ["HARD_INPUTS", "assert_gemm_close", "assert_symv_close", "hard_inputs
 
 _Array = NDArray[Any]
 
+_finfo: Callable[[Any], Any] = ml_dtypes.finfo  # NumPy's does not know bfloat16
+
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 # These say where and how a call runs, not what it must return. They are accepted so that one set of
@@ -135,12 +137,15 @@ def _is_list_of_arrays(operand: Any) -> bool:
 def _products(*operands: Any) -> list[tuple[str, tuple[Any, ...]]]:
     """Names each product of a call and gives its operands: one product, unless there are lists."""
     __tracebackhide__ = True
-    lengths = {len(x) for x in operands if _is_list_of_arrays(x)}
-    if not lengths:
+    lists = [x for x in operands if _is_list_of_arrays(x)]
+    if not lists:
         return [("result", operands)]
-    if len(lengths) > 1 or not _is_list_of_arrays(operands[0]):
-        raise AssertionError(f"expected one result for each product of lists of {sorted(lengths)}")
-    count = lengths.pop()
+    count = len(lists[0])
+    if lists[0] is not operands[0] or len(lists) == 1 or any(len(x) != count for x in lists):
+        raise AssertionError(
+            "the result must be a list just when an operand is, and all of one length; "
+            f"the lists have lengths {[len(x) for x in lists]}"
+        )
     columns = [x if _is_list_of_arrays(x) else [x] * count for x in operands]
     return [(f"result[{i}]", row) for i, row in enumerate(zip(*columns, strict=True))]
 
@@ -219,7 +224,7 @@ def _compare(label: str, result: _Array, expected: _Expected) -> None:
     if result.shape != value.shape:
         raise AssertionError(f"{label} has shape {result.shape}, expected {value.shape}")
 
-    limits = ml_dtypes.finfo(result.dtype)
+    limits = _finfo(result.dtype)
     largest = np.abs(value) + bound
     exponent = np.frexp(np.maximum(largest, float(limits.smallest_normal)))[1]
     half_spacing = np.ldexp(float(limits.eps), exponent - 2)
@@ -326,5 +331,5 @@ def hard_inputs(
     rng = np.random.default_rng(seed)
     decades = 4 if numpy_type.name == "float16" else 24
     a, b = _RECIPES[kind](rng.standard_normal((m, k)), rng.standard_normal((k, n)), rng, decades)
-    top = float(ml_dtypes.finfo(numpy_type).max)
+    top = float(_finfo(numpy_type).max)
     return np.clip(a, -top, top).astype(numpy_type), np.clip(b, -top, top).astype(numpy_type)
