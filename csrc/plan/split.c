@@ -9,13 +9,31 @@ static const int64_t MIN_SLICE = 128, MAX_SLICES = 512;
 static const int64_t DEEP_PANEL = 8;
 
 /* The cost model, in microseconds, from measurements on an H100. */
-static const double PANEL_TIME = 13;   /* three launches, and filling and draining the pipeline */
-static const double REDUCE_TIME = 3;   /* one more launch */
-static const double STEP_TIME = 0.56;  /* one tile, one step of k */
-static const double STORE_TIME = 3.2;  /* one tile's epilogue, which the next tile's steps hide */
-static const double BYTE_RATE = 2.4e6; /* of the split and reduction passes */
+static const double PANEL_TIME = 13;  /* three launches, and filling and draining the pipeline */
+static const double REDUCE_TIME = 3;  /* one more launch */
+static const double STEP_TIME = 0.56; /* one tile, one step of k */
+static const double STORE_TIME = 3.2; /* one tile's epilogue, which the next tile's steps hide */
+static const double SLOW_STORE_TIME = 30; /* the same, element by element */
+static const double BYTE_RATE = 2.4e6;    /* of the split and reduction passes */
 /* cuBLAS at its best, so that a predicted win is a safe one. */
 static const double SGEMM_TIME = 6, SGEMM_BYTE_RATE = 3e6, SGEMM_FLOP_RATE_PER_SM = 0.39e6;
+
+static gl_split_access access_to(gl_matrix x) {
+    if (x.cs != 1) return GL_SPLIT_ELEMENTS;
+    bool aligned = x.rs % 4 == 0 && x.bs % 4 == 0 &&
+                   (uintptr_t)x.data % (uintptr_t)(4 * gl_dtype_size(x.dtype)) == 0;
+    return aligned ? GL_SPLIT_PACKETS : GL_SPLIT_ROWS;
+}
+
+static bool is_float64(gl_matrix x) { return x.data && x.dtype == GL_F64; }
+
+gl_split_access gl_split_access_for(const gl_epilogue *e) {
+    if (is_float64(e->out) || is_float64(e->c) || is_float64(e->bias) ||
+        gl_varies_both_ways(e->bias))
+        return GL_SPLIT_ELEMENTS;
+    gl_split_access out = access_to(e->out), c = gl_varies_both_ways(e->c) ? access_to(e->c) : out;
+    return c > out ? c : out;
+}
 
 static int64_t tiles_in(int64_t length) { return gl_ceil_div(length, GL_SPLIT_TILE); }
 
@@ -60,8 +78,10 @@ static double split_time(const gl_gemm_problem *p, const gl_split_plan *plan) {
     int64_t lines = line_count(plan, p->a, plan->m) + line_count(plan, p->b, plan->n);
     int64_t passes = plan->slice > 2 * RESIDENT_SLICE ? 3 : 2; /* L2 serves a short second read */
     int64_t waves = gl_ceil_div(tile_count(plan) * slices, plan->multiprocessors);
-    double time = PANEL_TIME + (double)(lines * plan->slice * 4 * passes) / BYTE_RATE +
-                  (double)(waves - 1) * larger((double)steps * STEP_TIME, STORE_TIME) +
+    bool slow = plan->slice >= p->k && gl_split_access_for(&p->epilogue) == GL_SPLIT_ELEMENTS;
+    double store = slow ? SLOW_STORE_TIME : STORE_TIME;
+    double time = PANEL_TIME + store / 4 + (double)(lines * plan->slice * 4 * passes) / BYTE_RATE +
+                  (double)(waves - 1) * larger((double)steps * STEP_TIME, store) +
                   (double)steps * STEP_TIME;
     if (plan->slice < p->k)
         time +=

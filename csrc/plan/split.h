@@ -18,6 +18,17 @@ enum {
     GL_SPLIT_LINE_BYTES = 16 /* the statistics of one row of a, or column of b, in one slice */
 };
 
+/* How a tile's epilogue reaches `out`, and a `c` that is not broadcast. */
+typedef enum {
+    GL_SPLIT_PACKETS, /* rows are contiguous and aligned: four elements an instruction */
+    GL_SPLIT_ROWS,    /* rows are contiguous */
+    GL_SPLIT_ELEMENTS /* other strides, float64, or a bias that is a whole matrix: much slower */
+} gl_split_access;
+
+GL_INLINE bool gl_varies_both_ways(gl_matrix x) { return x.data && x.rs && x.cs; }
+
+gl_split_access gl_split_access_for(const gl_epilogue *e);
+
 /* Where each array starts in the workspace, in bytes. */
 typedef struct {
     int64_t a_parts, b_parts; /* the float16 halves */
