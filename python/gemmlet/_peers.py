@@ -129,9 +129,11 @@ def _as_ndarray(obj: Any, name: str, to_write: bool) -> Any:
             raise TypeError(f"{name} must be an array to write to, not {type(obj).__name__}")
         return np.asarray(shared, copy=False)
     array = np.asarray(obj)
-    if _is_numbers(obj) and array.dtype.kind in "biuf" and not isinstance(obj, np.floating):
-        return array.astype(np.float64, copy=False)
-    return array
+    if not _is_numbers(obj) or isinstance(obj, np.floating):
+        return array
+    # Integers beyond 64 bits, and fractions, arrive as objects.
+    real = array.dtype.kind in "biuf" or all(isinstance(x, numbers.Real) for x in array.flat)
+    return array.astype(np.float64, copy=False) if real else array
 
 
 def cast_integers(obj: Any, dtype: str) -> Any:
