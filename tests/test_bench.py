@@ -20,7 +20,7 @@ from gemmlet._bench.tables import sweep_summary
 SMALL_ROWS = [
     workloads.product(70, 50, 30, layout="TN"),
     workloads.product(70, 50, 30, "float16", "NT"),
-    workloads.tiny_batch(3, 1, 5, "bfloat16", elements=1000),
+    workloads.tiny_batch(3, 2, 5, "bfloat16", elements=1000),
     workloads.tiny_batch(2, 4, 3, "float64", "TT", elements=1000),
     workloads.symv(70),
     workloads.symv(70, lower=True, layout="T"),
@@ -80,6 +80,7 @@ def test_bad_options_are_refused_before_measuring(option, capsys):
 def test_every_contender_passes_the_checks(arena):
     for result in results_of(SMALL_ROWS, arena):
         assert (result.failure, result.notes) == ("", []), result.name
+        assert max(result.errors.values()) <= 1
         assert len(result.errors) >= 2 or "half" in result.name
         assert min(result.seconds.values()) > 0
 

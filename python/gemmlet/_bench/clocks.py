@@ -1,8 +1,10 @@
 """Interleaved timing. Each clock returns the median seconds of every call that it is given."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -51,6 +53,12 @@ class EventClock:
             if done >= 3:
                 running = [name for name in running if sum(samples[name]) < EVENT_SECONDS * effort]
         return {name: median(times) for name, times in samples.items()}
+
+
+def others_cpu_seconds() -> float:
+    """The processor time that other processes have used, from an arbitrary start."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
 def _same_thread_count() -> AbstractContextManager[Any]:

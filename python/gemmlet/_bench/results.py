@@ -23,6 +23,7 @@ class Result:
     nbytes: int = 0
     charted: bool = False
     swept: bool = False
+    busy: bool = False  # other processes competed for the processor
     notes: list[str] = field(default_factory=list)
     failure: str = ""
 

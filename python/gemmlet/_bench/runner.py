@@ -2,15 +2,18 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import gemmlet as gl
 
 from .arenas import Arena
-from .clocks import Call, wall_clock
+from .clocks import BLAS_USERS, Call, others_cpu_seconds, wall_clock
 from .results import OURS, Result
 from .workloads import Row, Trial
+
+_BUSY_CORES = 0.3
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,14 @@ def _measure(section: Section, arena: Arena, row: Row, effort: float, result: Re
     result.errors[OURS] = error
 
     calls: dict[str, Call] = {OURS: trial.ours, **_working_peers(arena, trial, result)}
+    started, others = time.monotonic(), others_cpu_seconds()
     if trial.wall_repeats:
         result.seconds = wall_clock(calls, effort, arena.synchronize, trial.wall_repeats)
     else:
         result.seconds = arena.time(calls, effort)
+    # A BLAS whose threads must share a core can be tens of times slower, which flatters gemmlet.
+    if any(name.startswith(BLAS_USERS) for name in calls):
+        result.busy = others_cpu_seconds() - others > _BUSY_CORES * (time.monotonic() - started)
     result.kernel = kernel()  # once CUDA has started, device=None may choose differently
 
 

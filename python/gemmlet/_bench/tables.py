@@ -29,13 +29,14 @@ def _rate(result: Result) -> str:
 
 
 def _comparisons(result: Result) -> str:
-    return "; ".join(
+    comparisons = "; ".join(
         f"{ratio(name, result.speed(name))} of {name}"
         if name in LIMITS
         else f"{ratio(name, result.speed(name))} {name} ({duration(seconds)})"
         for name, seconds in result.seconds.items()
         if name != OURS
     )
+    return comparisons + ("; unreliable: the machine was busy" if result.busy else "")
 
 
 def _bars(result: Result) -> str:
