@@ -16,6 +16,7 @@ struct Results {
     int64_t m, n, count; // count: the sums of all boxes, those past the edges included
     gl_epilogue epilogue;
     bool row_major;
+    gl_divisor line; // a box's row, or else its column
     int splits;
     void *partials; // `count` for each split
 };
@@ -26,44 +27,44 @@ struct Job {
     int64_t k;
     int64_t boxes_per_split; // and one more for each of the first `longer_splits`
     int longer_splits;
+    gl_divisor k_per_step; // of all slices together
     bool b_mirrors_a;
     Results results;
 };
 
 template <class S>
-__device__ __noinline__ void finish_sum(const Results &to, BoxIndex at, int number, S sum) {
+__device__ __forceinline__ void finish_sum(const Results &to, BoxIndex at, int number, S sum) {
     int m = to.box.size[GL_BOX_M], n = to.box.size[GL_BOX_N];
-    unsigned minor = to.row_major ? n : m, slow = number / minor, fast = number % minor;
+    int slow = number, fast = take_digit(slow, to.line);
     int64_t i = int64_t(at.m) * m + (to.row_major ? slow : fast);
     int64_t j = int64_t(at.n) * n + (to.row_major ? fast : slow);
     if (i < to.m && j < to.n) finish_and_store(to.epilogue, sum, at.batch, i, j);
 }
 
+// The sums of a worker's tile and slice over the block's range of k.
 template <class Tile>
-__device__ __forceinline__ void stream_range(const Job &job, BoxIndex at, int slice, Tile &tile) {
+__device__ __forceinline__ Tile stream_range(const Job &job, BoxIndex at, int tile_m, int tile_n,
+                                             int slice) {
     const Staged &a = job.operands[GL_IMAGE_A], &b = job.operands[GL_IMAGE_B];
-    int box_k = job.results.box.size[GL_BOX_K], slices = job.results.box.copies;
+    int box_k = job.results.box.size[GL_BOX_K];
     int split = blockIdx.y, stage_bytes = a.image.bytes + b.image.bytes;
     int64_t first = split * job.boxes_per_split + min(split, job.longer_splits);
     int64_t to_load = job.boxes_per_split + (split < job.longer_splits);
     int64_t k_left = gl_min(to_load * box_k, job.k - first * box_k);
-    uintptr_t a_origin = a.origin(at) + first * a.advance[GL_BOX_K];
-    uintptr_t b_origin = b.origin(at) + first * b.advance[GL_BOX_K];
-    int a_place = a.place_of(a_origin), b_place = b.place_of(b_origin);
-    int a_slice = a_place + slice * Tile::depth * job.frame.a_k;
-    int b_slice = b_place + slice * Tile::depth * job.frame.b_k;
-    unsigned k_per_step = slices * Tile::depth;
-    int steps = box_k / k_per_step;
+    BoxStream a_boxes(a, a.origin(at) + first * a.advance[GL_BOX_K]);
+    BoxStream b_boxes(b, b.origin(at) + first * b.advance[GL_BOX_K]);
+    Tile tile(job.frame, tile_m, tile_n,
+              a_boxes.first_stage() + slice * Tile::depth * job.frame.m.k_step,
+              b_boxes.first_stage() + slice * Tile::depth * job.frame.n.k_step);
+    for_each_sum<Tile>([&](int r, int c) { tile.sum[r][c] = 0; });
 
 #pragma unroll 1
     for (int filling = 0, wait = stages - 1; k_left > 0;) {
         __pipeline_wait_prior(stages - 2);
         __syncthreads();
         if (to_load-- > 0) {
-            load_box<threads>(a, a_origin, a_place + filling * stage_bytes);
-            if (!job.b_mirrors_a) load_box<threads>(b, b_origin, b_place + filling * stage_bytes);
-            a_origin += a.advance[GL_BOX_K];
-            b_origin += b.advance[GL_BOX_K];
+            a_boxes.load_next(filling * stage_bytes);
+            if (!job.b_mirrors_a) b_boxes.load_next(filling * stage_bytes);
         }
         __pipeline_commit();
         filling = filling == stages - 1 ? 0 : filling + 1;
@@ -72,48 +73,52 @@ __device__ __forceinline__ void stream_range(const Job &job, BoxIndex at, int sl
             continue;
         }
         // The stage that is filled next is the oldest, and has arrived.
-        int k = int(gl_min(k_left, box_k));
-        if (k < box_k) steps = k / k_per_step;
-        tile.multiply(a_slice + filling * stage_bytes, b_slice + filling * stage_bytes, steps,
-                      slices, k - steps * int(k_per_step) - slice * Tile::depth);
+        int rest = int(gl_min(k_left, box_k)), steps = quotient(rest, job.k_per_step);
+        rest -= steps * job.k_per_step.value + slice * Tile::depth;
+        int stage = keep_apart(filling * stage_bytes);
+        tile.multiply(stage, stage, steps, rest);
         k_left -= box_k;
     }
+    return tile;
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(threads, 3) long_k_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(threads, 2) long_k_kernel(const __grid_constant__ Job job) {
     using S = typename Tile::S;
-    constexpr int lane_slices = Tile::lanes == 1 ? GL_LANE_SLICES : 1;
+
 #if __CUDA_ARCH__ >= 900
     cudaTriggerProgrammaticLaunchCompletion();
 #endif
     const Results &to = job.results;
     BoxIndex at = box_index(to.box, blockIdx.x);
-    int groups = unsigned(to.box.copies) / lane_slices;
-    int group = Tile::lanes == 1 ? threadIdx.x / lane_slices : warp_index();
-    int tile_n = take_digit(group, job.frame.tiles_n);
-    int tile_m = take_digit(group, job.frame.tiles_m);
-    Tile tile = {job.frame, tile_m, tile_n, {}};
-    // Spare workers repeat the last group's sums, so that no warp diverges.
-    stream_range(job, at, min(group, groups - 1) * lane_slices + threadIdx.x % lane_slices, tile);
+    int slices = to.box.slices, slice = Tile::lanes == 1 ? threadIdx.x : warp_index();
+    int tile_n = take_digit(slice, job.frame.n.tiles),
+        tile_m = take_digit(slice, job.frame.m.tiles);
+    // Spare workers repeat the last slice, so that no warp diverges.
+    Tile tile = stream_range<Tile>(job, at, tile_m, tile_n, min(slice, slices - 1));
     __syncthreads();
 
-    int m = job.frame.m, n = job.frame.n;
+    int m = job.frame.m.length, n = job.frame.n.length;
     int row_step = to.row_major ? n : 1, col_step = to.row_major ? 1 : m;
     S *sums = &shared_at<S>(first_place());
     for_each_sum<Tile>([&](int r, int c) {
-        S sum = tile.sum[r][c];
-#pragma unroll
-        for (int lane = 1; lane < lane_slices; lane *= 2) sum += __shfl_xor_sync(~0u, sum, lane);
-        if (group < groups && threadIdx.x % lane_slices == 0 && tile.row(r) < m && tile.col(c) < n)
-            sums[group * m * n + tile.row(r) * row_step + tile.col(c) * col_step] = sum;
+        int i = tile.top + tile.row(r), j = tile.left + tile.col(c);
+        if (slice < slices && i < m && j < n)
+            sums[slice * m * n + i * row_step + j * col_step] = tile.sum[r][c];
     });
     __syncthreads();
+    constexpr int few_slices = 16;
+    for (; slices > few_slices; slices -= slices / 2) {
+        int count = slices / 2 * m * n, upper = slices * m * n - count;
+#pragma unroll 1
+        for (int i = threadIdx.x; i < count; i += threads) sums[i] += sums[upper + i];
+        __syncthreads();
+    }
 #pragma unroll 1
     for (int number = threadIdx.x; number < m * n; number += threads) {
         S sum = sums[number];
-#pragma unroll 4
-        for (int g = 1; g < groups; g++) sum += sums[g * m * n + number];
+#pragma unroll 1
+        for (int i = 1; i < slices; i++) sum += sums[i * m * n + number];
         if (to.splits == 1)
             finish_sum(to, at, number, sum);
         else
@@ -167,16 +172,23 @@ template <class S> cudaError_t launch_sum(const Results &to, bool early, cudaStr
 cudaError_t launch_long_k(const gl_gemm_problem &p, const gl_shape_plan &plan, void *workspace,
                           cudaStream_t stream) {
     const gl_shape_box &box = plan.box;
+    bool row_major = gl_is_row_major(p.epilogue.out, p.n);
     Job job = {{make_staged(p, plan, GL_IMAGE_A), make_staged(p, plan, GL_IMAGE_B)},
-               make_frame(plan),
+               {},
                p.k,
                box.count[GL_BOX_K] / plan.splits,
                int(box.count[GL_BOX_K] % plan.splits),
+               {},
                plan.b_mirrors_a,
                {box, p.m, p.n, plan.blocks * box.size[GL_BOX_M] * box.size[GL_BOX_N], p.epilogue,
-                gl_is_row_major(p.epilogue.out, p.n), plan.splits, workspace}};
+                row_major, gl_make_divisor(box.size[row_major ? GL_BOX_N : GL_BOX_M]), plan.splits,
+                workspace}};
+    for (Staged &x : job.operands)
+        if (x.image.inner.count > 1) x.inner_bytes = 0; // which keeps it from BoxStream's short way
     return with_tile(p.a.dtype, plan.tile, [&](auto *tile) {
         using Tile = std::remove_pointer_t<decltype(tile)>;
+        job.frame = make_frame<Tile>(plan);
+        job.k_per_step = gl_make_divisor(box.slices * Tile::depth);
         // Always the device's limit, so that threads with different plans do not undo each other.
         cudaError_t error = cudaFuncSetAttribute(
             long_k_kernel<Tile>, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.shared_limit);

@@ -52,12 +52,18 @@ struct Staged {
     uintptr_t begin, end;         // the span of its elements
     uintptr_t first_inner;        // the origins of boxes whose chunks are all in that span
     uint64_t inner_bytes;
+    int64_t global_leap; // from a thread's chunk to its next one
+    int32_t shared_leap;
     gl_image image;
     gl_dtype dtype;
 
     __device__ __forceinline__ uintptr_t origin(BoxIndex at) const {
         return data + at.batch * advance[GL_BOX_BATCH] + at.m * advance[GL_BOX_M] +
                at.n * advance[GL_BOX_N];
+    }
+
+    __device__ __forceinline__ bool is_inner(uintptr_t origin) const {
+        return origin - first_inner < inner_bytes;
     }
 
     // Where the element at a box's origin lies in shared memory.
@@ -87,6 +93,11 @@ inline Staged make_staged(const gl_gemm_problem &p, const gl_shape_plan &plan, i
     int64_t past = s.end - s.end % GL_CHUNK_BYTES - (s.image.run_chunks.value - 1) * GL_CHUNK_BYTES;
     for (const gl_image_level &level : {s.image.inner, s.image.outer})
         (level.stride < 0 ? first : past) -= level.stride * (level.count - 1);
+    bool single_run = s.image.outer.count == 1;
+    s.global_leap = single_run ? GL_LONG_K_THREADS * GL_CHUNK_BYTES
+                               : s.image.slabs_at_once * s.image.outer.stride;
+    s.shared_leap = single_run ? GL_LONG_K_THREADS * GL_CHUNK_BYTES
+                               : s.image.slabs_at_once * s.image.outer.pitch;
     s.first_inner = first;
     s.inner_bytes = gl_max(0, past - first);
     s.dtype = x.dtype;
@@ -97,14 +108,16 @@ template <class Address> __device__ __forceinline__ Address chunk_of(Address x) 
     return x & ~Address(GL_CHUNK_BYTES - 1);
 }
 
-// Shares out the chunks of the first `slabs` slabs, of `runs` runs each, among the threads. Calls
-// f(global, place, into_run) for each, with the addresses of the byte `into_run` bytes into a run.
+// Shares out the chunks of the first `slabs` slabs, of `runs` runs each, among a group of threads.
+// Calls f(global, place, into_run) for each, with the addresses of the byte `into_run` bytes into a
+// run.
 template <int Threads, int Unroll, class F>
-__device__ __forceinline__ void for_each_chunk(const gl_image &image, uintptr_t origin, int place,
+__device__ __forceinline__ void for_each_chunk(const Staged &x, uintptr_t origin, int place,
                                                int runs, int slabs, F f) {
+    const gl_image &image = x.image;
     int at_once = image.slabs_at_once;
 #pragma unroll 1
-    for (int i = threadIdx.x; i < at_once * image.slab_chunks.value; i += Threads) {
+    for (int i = threadIdx.x % Threads; i < at_once * image.slab_chunks.value; i += Threads) {
         int slab = i, run = take_digit(slab, image.slab_chunks);
         int at = take_digit(run, image.run_chunks) * GL_CHUNK_BYTES;
         if (run >= runs) continue;
@@ -117,26 +130,32 @@ __device__ __forceinline__ void for_each_chunk(const gl_image &image, uintptr_t 
             for (int j = 0; j < Unroll; j++) {
                 if (slab < slabs) f(global, shared, at);
                 slab += at_once;
-                global += uint32_t(at_once) * image.outer.stride;
-                shared += at_once * image.outer.pitch;
+                global += x.global_leap;
+                shared += x.shared_leap;
             }
         }
     }
 }
 
-// Shares out the chunks from `from` to `to` bytes into a single run. Calls f(at, more) for the one
-// at the sum of the two, of which `more` is a constant that fits in an instruction.
-template <int Threads, class F> __device__ __forceinline__ void along_run(int from, int to, F f) {
+// Shares out the chunks of a single run of `bytes`. Calls f(global, place) for each.
+template <int Threads, class F>
+__device__ __forceinline__ void along_run(uintptr_t global, int place, int bytes, F f) {
     constexpr int unroll = 4, step = Threads * GL_CHUNK_BYTES;
+    int at = threadIdx.x % Threads * GL_CHUNK_BYTES;
+    char *chunk = reinterpret_cast<char *>(global) + at;
+    place += at;
 #pragma unroll 1
-    for (int at = from + threadIdx.x * GL_CHUNK_BYTES; at < to; at += unroll * step) {
+    for (bytes -= at; bytes > 0; bytes -= unroll * step) {
 #pragma unroll
         for (int j = 0; j < unroll; j++)
-            if (at < to - j * step) f(at, j * step);
+            if (bytes > j * step)
+                f(reinterpret_cast<uintptr_t>(chunk + j * step), place + j * step);
+        chunk += unroll * step;
+        place += unroll * step;
     }
 }
 
-__device__ __forceinline__ void start_copy(int place, uintptr_t chunk) {
+__device__ __forceinline__ void start_copy(uintptr_t chunk, int place) {
     __pipeline_memcpy_async(&shared_at<char>(place), reinterpret_cast<void *>(chunk),
                             GL_CHUNK_BYTES);
 }
@@ -145,11 +164,10 @@ __device__ __forceinline__ void start_copy(int place, uintptr_t chunk) {
 template <int Threads>
 __device__ __noinline__ void load_outer_box(const Staged &x, uintptr_t origin, int place) {
     uintptr_t begin = x.begin, end = x.end;
-    gl_image image = x.image;
     auto load = [&](uintptr_t global, int shared, int) {
         uintptr_t chunk = chunk_of(global);
         if (chunk >= begin && chunk + GL_CHUNK_BYTES <= end) {
-            start_copy(chunk_of(shared), chunk);
+            start_copy(chunk, chunk_of(shared));
         } else if (chunk < end && chunk + GL_CHUNK_BYTES > begin) {
             Packet<uint16_t> part;
 #pragma unroll
@@ -160,7 +178,7 @@ __device__ __noinline__ void load_outer_box(const Staged &x, uintptr_t origin, i
             shared_at<Packet<uint16_t>>(chunk_of(shared)) = part;
         }
     };
-    for_each_chunk<Threads, 1>(image, origin, place, image.inner.count, image.outer.count, load);
+    for_each_chunk<Threads, 1>(x, origin, place, x.image.inner.count, x.image.outer.count, load);
 }
 
 // Starts to copy a full box, even at the operand's edge: the elements that the box has too many
@@ -168,18 +186,67 @@ __device__ __noinline__ void load_outer_box(const Staged &x, uintptr_t origin, i
 template <int Threads>
 __device__ __forceinline__ void load_box(const Staged &x, uintptr_t origin, int place) {
     const gl_image &image = x.image;
-    if (origin - x.first_inner >= x.inner_bytes)
+    if (!x.is_inner(origin))
         load_outer_box<Threads>(x, origin, place);
     else if (image.outer.count == 1)
-        along_run<Threads>(0, image.run_chunks.value * GL_CHUNK_BYTES, [&](int at, int more) {
-            start_copy(chunk_of(place) + at + more, chunk_of(origin) + at + more);
-        });
+        along_run<Threads>(chunk_of(origin), chunk_of(place),
+                           image.run_chunks.value * GL_CHUNK_BYTES, start_copy);
     else
-        for_each_chunk<Threads, 4>(image, origin, place, image.inner.count, image.outer.count,
+        for_each_chunk<Threads, 4>(x, origin, place, image.inner.count, image.outer.count,
                                    [](uintptr_t global, int shared, int) {
-                                       start_copy(chunk_of(shared), chunk_of(global));
+                                       start_copy(chunk_of(global), chunk_of(shared));
                                    });
 }
+
+// load_box for one box after another along k, with the thread's share of a box worked out once.
+// Unless no box counts as inner, the image has no inner level, and either a single run or none
+// with more chunks than there are threads.
+class BoxStream {
+  public:
+    __device__ __forceinline__ BoxStream(const Staged &x, uintptr_t origin)
+        : x(x), origin(origin), place(x.place_of(origin)) {
+        const gl_image &image = x.image;
+        int slab = 0, chunk = threadIdx.x;
+        if (image.outer.count > 1) {
+            slab = threadIdx.x;
+            chunk = take_digit(slab, image.run_chunks);
+            chunks =
+                slab < image.slabs_at_once
+                    ? (image.outer.count - slab + image.slabs_at_once - 1) / image.slabs_at_once
+                    : 0;
+        } else {
+            chunks = (image.run_chunks.value - chunk + threads - 1) / threads;
+        }
+        global = origin + slab * image.outer.stride + chunk * GL_CHUNK_BYTES;
+        shared = place + slab * image.outer.pitch + chunk * GL_CHUNK_BYTES;
+    }
+
+    // Starts to copy the next box, to `stage` bytes beyond the image's place.
+    __device__ __forceinline__ void load_next(int stage) {
+        if (x.is_inner(origin)) {
+            uintptr_t from = global;
+            int to = shared + stage;
+#pragma unroll 1
+            for (int left = chunks; left > 0; left -= 4) {
+#pragma unroll
+                for (int j = 0; j < 4; j++, from += x.global_leap, to += x.shared_leap)
+                    if (left > j) start_copy(chunk_of(from), chunk_of(to));
+            }
+        } else {
+            load_outer_box<threads>(x, origin, place + stage);
+        }
+        origin += x.advance[GL_BOX_K];
+        global += x.advance[GL_BOX_K];
+    }
+
+    __device__ __forceinline__ int first_stage() const { return place; }
+
+  private:
+    static constexpr int threads = GL_LONG_K_THREADS;
+    const Staged &x;
+    uintptr_t origin, global;
+    int place, shared, chunks;
+};
 
 template <class Unit> __device__ __forceinline__ void store_unit(uintptr_t global, int place) {
     __stwb(reinterpret_cast<Unit *>(global), shared_at<Unit>(place));
@@ -197,9 +264,8 @@ __device__ __forceinline__ void store_box(const Staged &x, uintptr_t origin, int
     if (x.image.outer.count == 1) {
         int head = min(-place & (GL_CHUNK_BYTES - 1), run_bytes);
         int tail = head + chunk_of(run_bytes - head);
-        along_run<Threads>(head, tail, [&](int at, int more) {
-            store_unit<uint4>(origin + at + more, place + at + more);
-        });
+        along_run<Threads>(origin + head, place + head, tail - head, store_unit<uint4>);
+        if (tail - head == run_bytes) return;
         int at = 2 * threadIdx.x < head ? 2 * threadIdx.x : 2 * threadIdx.x - head + tail;
         if (at < run_bytes) store_unit<uint16_t>(origin + at, place + at);
         return;
@@ -220,8 +286,7 @@ __device__ __forceinline__ void store_box(const Staged &x, uintptr_t origin, int
             at += wide ? 4 : 2;
         }
     };
-    for_each_chunk<Threads, 1>(x.image, origin, place, items(x.image.inner), items(x.image.outer),
-                               store);
+    for_each_chunk<Threads, 1>(x, origin, place, items(x.image.inner), items(x.image.outer), store);
 }
 
 } // namespace gl

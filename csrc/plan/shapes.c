@@ -12,16 +12,17 @@ enum {
     TALL_K = 64,
     DIRECT_MULTIPLICATIONS = 1 << 20,
     DIRECT_OUTPUTS = 1 << 16,
-    SHORT_K_BOX_BYTES = 24 << 10,
-    LONG_K_BOX_BYTES = 16 << 10,
+    SHORT_K_BOX_BYTES = 27 << 10,
+    LONG_K_BOX_BYTES = 36 << 10,
     LONG_K_RUN_BYTES = 512,
     LIST_SIDE = 1024,
     LIST_MULTIPLICATIONS = 1 << 24
 };
 
 static bool has_tile(gl_shape_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
-    if (tile == GL_FMA_8X4) return dtype == GL_F32;
-    if (tile < GL_MMA_8X8) return true;
+    if (tile == GL_QUAD_8X4) return dtype == GL_F32;
+    if (tile == GL_QUAD_4X4) return dtype != GL_F64;
+    if (tile < GL_MMA_16X8) return true;
     return dtype == GL_F16 || (dtype == GL_BF16 && gpu->capability >= 80);
 }
 
@@ -31,10 +32,11 @@ static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
     int64_t load = gl_dtype_size(p->a.dtype) == 4 ? 3 : 4, least = INT64_MAX;
     gl_shape_tile best = GL_FMA_1X1;
     for (gl_shape_tile tile = 0; tile < GL_SHAPE_TILE_COUNT; tile++) {
-        if (!has_tile(tile, p->a.dtype, gpu)) continue;
+        gl_access access[GL_IMAGE_COUNT];
+        if (!has_tile(tile, p->a.dtype, gpu) || !gl_choose_access(p, tile, access)) continue;
         gl_tile_shape t = gl_shape_of_tile(tile);
         int64_t sums = t.rows * t.cols;
-        int64_t per_k = load * (t.rows + t.cols) + (t.lanes > 1 ? 12 : sums);
+        int64_t per_k = (t.depth == 4 ? 1 : load) * (t.rows + t.cols) + (t.lanes > 1 ? 12 : sums);
         int64_t cost = gl_ceil_div(m, t.rows) * gl_ceil_div(n, t.cols) *
                        (gl_round_up(k, t.depth) * per_k + 7 * sums + 30 * t.lanes);
         if (cost < least) least = cost, best = tile;

@@ -16,37 +16,47 @@ typedef enum {
 } gl_shape_method;
 
 /* The outputs that a worker keeps in registers. The worker is a thread for an FMA tile, and a warp
- * for an MMA tile, which takes 16-bit inputs only. GL_FMA_8X4 takes float32 only. */
+ * for an MMA tile, which takes 16-bit inputs only. A quad tile is an FMA tile that loads packets of
+ * four elements, which both inputs must have; it does not take float64, and the larger one takes
+ * float32 alone. */
 typedef enum {
     GL_FMA_1X1,
     GL_FMA_2X2,
     GL_FMA_3X3,
     GL_FMA_4X1,
     GL_FMA_4X4,
-    GL_FMA_8X4,
-    GL_MMA_8X8,
+    GL_QUAD_4X4,
+    GL_QUAD_8X4,
+
     GL_MMA_16X8,
     GL_MMA_16X16,
     GL_MMA_32X16,
     GL_SHAPE_TILE_COUNT
 } gl_shape_tile;
 
+/* How a tile gets at an image: an element at a time, or in aligned packets. Across means along m in
+ * a, and along n in the others. */
+typedef enum { GL_BY_ELEMENT, GL_PACKETS_ALONG_K, GL_PACKETS_ACROSS } gl_access;
+
 enum { GL_BOX_BATCH, GL_BOX_M, GL_BOX_N, GL_BOX_K, GL_BOX_AXES };
 enum { GL_IMAGE_A, GL_IMAGE_B, GL_IMAGE_C, GL_IMAGE_BIAS, GL_IMAGE_OUT, GL_IMAGE_COUNT };
 
 enum {
     GL_SHORT_K_THREADS = 128,
+    GL_SHORT_K_LOADERS = 64, /* the threads that copy one input */
     GL_LONG_K_THREADS = 256,
-    GL_LONG_K_STAGES = 3,
-    GL_LANE_SLICES = 4 /* neighbouring threads that share an FMA tile of a long k */
+    GL_LONG_K_STAGES = 3
 };
 
 /* The part of the problem that a block holds at one time, and who multiplies what. */
 typedef struct {
     int32_t size[GL_BOX_AXES];
-    int64_t count[GL_BOX_AXES];  /* boxes along each axis */
-    gl_divisor tiles_m, tiles_n; /* in one matrix of the box */
-    int32_t copies;   /* workers with the same tile: in other matrices, or other slices of k */
+    int64_t count[GL_BOX_AXES]; /* boxes along each axis */
+    /* The workers cover `part`, and then keep their places in `repeats` such parts along one axis.
+     */
+    int32_t part[GL_BOX_K], repeats, repeat_axis;
+    gl_divisor tiles_m, tiles_n; /* in one matrix of a part */
+    int32_t slices;              /* workers that have the same tile, and take steps of k in turn */
     bool batch_first; /* neighbouring blocks take neighbouring matrices, rather than rows */
 } gl_shape_box;
 
@@ -60,6 +70,7 @@ typedef struct {
     gl_shape_tile tile;
     gl_shape_box box;
     gl_image images[GL_IMAGE_COUNT]; /* a long k has those of a and b only */
+    gl_access access[GL_IMAGE_COUNT];
     int64_t blocks;
     int32_t shared_bytes, shared_limit;
     int32_t splits;    /* blocks that share a long k, and meet in the workspace */

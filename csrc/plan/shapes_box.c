@@ -1,14 +1,20 @@
 #include "plan/shapes_box.h"
 
 enum {
-    SHORT_K_SHARED_LIMIT = 48 << 10, /* what any GPU grants unasked */
+    SHORT_K_SHARED_LIMIT = 47 << 10, /* of the 48 KiB that any GPU grants unasked */
     SHORT_K_BLOCKS_PER_SM = 4,       /* smaller boxes, until there are this many */
     LEAST_BOX_BYTES = 2 << 10,
     MAX_BOX_COLS = 256,
+    /* What a block costs of itself, a warp's finding its tiles, and its multiplying them once. */
+    BOX_COST = 8,
+    PLACING_COST = 1,
+    TURN_COST = 2,
     INTERLEAVED_RUN_BYTES = 256,
+    LINE_BYTES = 128,
     LONG_K_BOX_COLS = 32,
-    LONG_K_BLOCKS_PER_SM = 3,        /* what the registers allow */
+    LONG_K_BLOCKS_PER_SM = 2,        /* what the registers allow */
     SHARED_BYTES_RESERVED = 1 << 10, /* by the driver, for each block */
+    LEAST_STAGE_BYTES = 16 << 10,    /* or else a block has a multiprocessor to itself */
     LEAST_BOXES_PER_SPLIT = 2,
     MAX_WAVES = 4,
     /* Below this many multiplications, bank conflicts cost less than the search for a padding. */
@@ -17,9 +23,48 @@ enum {
 
 gl_tile_shape gl_shape_of_tile(gl_shape_tile tile) {
     static const gl_tile_shape shapes[GL_SHAPE_TILE_COUNT] = {
-        {1, 1, 1, 1}, {2, 2, 1, 1},  {3, 3, 1, 1},   {4, 1, 1, 1},    {4, 4, 1, 1},
-        {8, 4, 1, 1}, {8, 8, 8, 32}, {16, 8, 8, 32}, {16, 16, 8, 32}, {32, 16, 8, 32}};
+        [GL_FMA_1X1] = {1, 1, 1, 1, 0, 0, 0},      [GL_FMA_2X2] = {2, 2, 1, 1, 0, 0, 0},
+        [GL_FMA_3X3] = {3, 3, 1, 1, 0, 0, 0},      [GL_FMA_4X1] = {4, 1, 1, 1, 0, 0, 0},
+        [GL_FMA_4X4] = {4, 4, 1, 1, 0, 0, 0},      [GL_QUAD_4X4] = {4, 4, 4, 1, 4, 4, 4},
+        [GL_QUAD_8X4] = {8, 4, 4, 1, 4, 4, 4},     [GL_MMA_16X8] = {16, 8, 8, 32, 2, 8, 2},
+        [GL_MMA_16X16] = {16, 16, 8, 32, 2, 8, 2}, [GL_MMA_32X16] = {32, 16, 8, 32, 2, 8, 2}};
     return shapes[tile];
+}
+
+/* Whether every row of x is made of aligned packets of `size` elements, a power of two or 0. */
+static bool has_packets(gl_matrix x, int64_t batch, int64_t rows, int64_t cols, int size) {
+    if (!size || !x.data || x.cs != 1 || cols == 1) return false;
+    int64_t starts = (batch > 1 ? x.bs : 0) | (rows > 1 ? x.rs : 0);
+    return !(starts & (size - 1)) && !((uintptr_t)x.data & (size * gl_dtype_size(x.dtype) - 1));
+}
+
+static gl_access input_access(const gl_gemm_problem *p, gl_matrix x, int64_t rows,
+                              gl_tile_shape tile) {
+    if (p->k < tile.depth) return GL_BY_ELEMENT;
+    if (has_packets(x, p->batch, rows, p->k, tile.along_k)) return GL_PACKETS_ALONG_K;
+    if (has_packets(gl_matrix_transposed(x), p->batch, p->k, rows, tile.across))
+        return GL_PACKETS_ACROSS;
+    return GL_BY_ELEMENT;
+}
+
+bool gl_choose_access(const gl_gemm_problem *p, gl_shape_tile tile,
+                      gl_access access[GL_IMAGE_COUNT]) {
+    gl_tile_shape shape = gl_shape_of_tile(tile);
+    access[GL_IMAGE_A] = input_access(p, p->a, p->m, shape);
+    access[GL_IMAGE_B] = input_access(p, gl_matrix_transposed(p->b), p->n, shape);
+    /* A quad's columns are neighbours only if b's packets make them so, or there are no others. */
+    bool whole_packets =
+        shape.outputs && !(p->n & (shape.outputs - 1)) &&
+        (shape.lanes > 1 || access[GL_IMAGE_B] == GL_PACKETS_ACROSS || p->n == shape.cols);
+    const gl_matrix *others[] = {&p->epilogue.c, &p->epilogue.bias, &p->epilogue.out};
+    for (int i = GL_IMAGE_C; i < GL_IMAGE_COUNT; i++) {
+        const gl_matrix *x = others[i - GL_IMAGE_C];
+        bool packets = whole_packets && x->dtype == p->a.dtype &&
+                       has_packets(*x, p->batch, p->m, p->n, shape.outputs);
+        access[i] = packets ? GL_PACKETS_ACROSS : GL_BY_ELEMENT;
+    }
+    return shape.lanes > 1 || !shape.along_k ||
+           (access[GL_IMAGE_A] != GL_BY_ELEMENT && access[GL_IMAGE_B] != GL_BY_ELEMENT);
 }
 
 static int64_t round_down(int64_t x, int64_t unit) { return gl_max(x / unit, 1) * unit; }
@@ -31,17 +76,25 @@ static int64_t even_side(int64_t length, int64_t limit, int64_t unit) {
     return gl_min(length, gl_round_up(gl_ceil_div(length, parts), unit));
 }
 
-static void set_box(const gl_gemm_problem *p, const int64_t size[GL_BOX_AXES],
-                    gl_shape_plan *plan) {
+/* A box as a part that is repeated along one axis. */
+typedef struct {
+    int64_t part[GL_BOX_AXES], repeats;
+    int axis;
+} box_cut;
+
+static void set_box(const gl_gemm_problem *p, const box_cut *cut, gl_shape_plan *plan) {
     gl_tile_shape tile = gl_shape_of_tile(plan->tile);
     int64_t whole[GL_BOX_AXES] = {p->batch, p->m, p->n, p->k};
     gl_shape_box *box = &plan->box;
     for (int axis = 0; axis < GL_BOX_AXES; axis++) {
-        box->size[axis] = (int32_t)size[axis];
-        box->count[axis] = gl_ceil_div(whole[axis], size[axis]);
+        if (axis != GL_BOX_K) box->part[axis] = (int32_t)cut->part[axis];
+        box->size[axis] = (int32_t)(cut->part[axis] * (axis == cut->axis ? cut->repeats : 1));
+        box->count[axis] = gl_ceil_div(whole[axis], box->size[axis]);
     }
-    box->tiles_m = gl_make_divisor(gl_ceil_div(size[GL_BOX_M], tile.rows));
-    box->tiles_n = gl_make_divisor(gl_ceil_div(size[GL_BOX_N], tile.cols));
+    box->repeats = (int32_t)cut->repeats;
+    box->repeat_axis = cut->axis;
+    box->tiles_m = gl_make_divisor(gl_ceil_div(cut->part[GL_BOX_M], tile.rows));
+    box->tiles_n = gl_make_divisor(gl_ceil_div(cut->part[GL_BOX_N], tile.cols));
     box->batch_first = p->batch > 1 && gl_abs(p->a.bs) < gl_abs(p->a.rs);
     plan->blocks = box->count[GL_BOX_BATCH] * box->count[GL_BOX_M] * box->count[GL_BOX_N];
 }
@@ -52,71 +105,83 @@ static int64_t tiles_in_matrix(const gl_shape_box *box) {
 
 /* The indices that each lane of a block's first warp touches first; see register_tile.cuh. */
 typedef struct {
-    int32_t matrix[GL_WARP], row[GL_WARP], b_col[GL_WARP], out_col[GL_WARP], k[GL_WARP];
+    int32_t matrix[GL_WARP], row[GL_WARP], a_k[GL_WARP], b_k[GL_WARP], b_col[GL_WARP],
+        out_col[GL_WARP];
 } lane_indices;
 
-static lane_indices first_accesses(const gl_shape_plan *plan) {
-    const gl_shape_box *box = &plan->box;
-    lane_indices at = {0};
-    bool is_mma = gl_shape_of_tile(plan->tile).lanes > 1;
-    int slices = plan->method == GL_SHAPE_LONG_K ? GL_LANE_SLICES : 1;
-    uint32_t matrix = 0, row = 0, col = 0;
-    for (int lane = 0, slice = 0; lane < GL_WARP; lane++) {
-        if (is_mma) {
-            at.row[lane] = (int32_t)gl_min(lane / 4, box->size[GL_BOX_M] - 1);
-            at.b_col[lane] = (int32_t)gl_min(lane / 4, box->size[GL_BOX_N] - 1);
-            at.out_col[lane] = (int32_t)gl_min(lane % 4 * 2, box->size[GL_BOX_N] - 1);
-            at.k[lane] = (int32_t)gl_min(lane % 4 * 2, box->size[GL_BOX_K] - 1);
-            continue;
-        }
-        at.matrix[lane] = slices > 1 ? 0 : (int32_t)gl_min(matrix, box->size[GL_BOX_BATCH] - 1);
-        at.row[lane] = (int32_t)row;
-        at.b_col[lane] = at.out_col[lane] = (int32_t)col;
-        at.k[lane] = slices > 1 ? slice + (int32_t)matrix * slices : 0;
-        if (++slice < slices) continue;
-        slice = 0;
-        if (++col < box->tiles_n.value) continue;
-        col = 0;
-        if (++row < box->tiles_m.value) continue;
-        row = 0;
-        matrix++;
+static void find_mma_lanes(const gl_shape_plan *plan, lane_indices *at) {
+    const int32_t *size = plan->box.size;
+    bool a_across = plan->access[GL_IMAGE_A] == GL_PACKETS_ACROSS;
+    bool b_across = plan->access[GL_IMAGE_B] == GL_PACKETS_ACROSS;
+    for (int lane = 0; lane < GL_WARP; lane++) {
+        int32_t k = (int32_t)gl_min(lane % 4 * 2, size[GL_BOX_K] - 1);
+        at->row[lane] = (int32_t)gl_min(lane / 4, size[GL_BOX_M] - 1);
+        at->b_col[lane] = (int32_t)gl_min(lane / 4, size[GL_BOX_N] - 1);
+        at->out_col[lane] = (int32_t)gl_min(lane % 4 * 2, size[GL_BOX_N] - 1);
+        at->a_k[lane] = a_across ? lane : k;
+        at->b_k[lane] = b_across ? lane : k;
     }
-    return at;
+}
+
+static void find_fma_lanes(const gl_shape_plan *plan, gl_tile_shape tile, lane_indices *at) {
+    const gl_shape_box *box = &plan->box;
+    int32_t row = 0, col = 0, copy = 0, k_gap = plan->method == GL_SHAPE_LONG_K ? tile.depth : 0;
+    for (int lane = 0; lane < GL_WARP; lane++) {
+        at->matrix[lane] = (int32_t)gl_min(copy, box->part[GL_BOX_BATCH] - 1);
+        at->row[lane] = plan->access[GL_IMAGE_A] == GL_PACKETS_ACROSS ? row * tile.rows : row;
+        at->b_col[lane] = plan->access[GL_IMAGE_B] == GL_PACKETS_ACROSS ? col * tile.cols : col;
+        at->out_col[lane] = at->b_col[lane];
+        at->a_k[lane] = at->b_k[lane] = copy * k_gap;
+        if (++col < (int32_t)box->tiles_n.value) continue;
+        col = 0;
+        if (++row < (int32_t)box->tiles_m.value) continue;
+        row = 0;
+        copy++;
+    }
 }
 
 /* Lays out the first `count` images one after another. Their size, or 0 if one cannot be made. */
-static int64_t plan_images(const gl_gemm_problem *p, int count, int threads, gl_shape_plan *plan) {
+static int64_t plan_images(const gl_gemm_problem *p, int count, int loaders, gl_shape_plan *plan) {
     const int32_t *size = plan->box.size;
     gl_tile_shape tile = gl_shape_of_tile(plan->tile);
-    lane_indices at = first_accesses(plan);
+    lane_indices at = {0};
+    if (tile.lanes > 1)
+        find_mma_lanes(plan, &at);
+    else
+        find_fma_lanes(plan, tile, &at);
     int64_t whole[GL_BOX_AXES] = {p->batch, p->m, p->n, p->k};
-    int64_t tiles = size[GL_BOX_BATCH] * tiles_in_matrix(&plan->box);
+    int64_t tiles = plan->box.part[GL_BOX_BATCH] * plan->box.repeats * tiles_in_matrix(&plan->box);
     if ((double)p->batch * (double)p->m * (double)p->n * (double)p->k < LEAST_WORK_TO_PAD)
         tiles = 0;
-    int64_t k = gl_round_up(size[GL_BOX_K], tile.depth);
+    int64_t k = size[GL_BOX_K], sums = tile.rows * tile.cols;
     const struct {
         const gl_matrix *matrix;
         int row_axis, col_axis;
         const int32_t *rows, *cols;
         int64_t elements_per_tile;
+        int across;
     } operands[GL_IMAGE_COUNT] = {
-        {&p->a, GL_BOX_M, GL_BOX_K, at.row, at.k, tile.rows * k},
-        {&p->b, GL_BOX_K, GL_BOX_N, at.k, at.b_col, k * tile.cols},
-        {&p->epilogue.c, GL_BOX_M, GL_BOX_N, at.row, at.out_col, tile.rows * tile.cols},
-        {&p->epilogue.bias, GL_BOX_M, GL_BOX_N, at.row, at.out_col, tile.rows * tile.cols},
-        {&p->epilogue.out, GL_BOX_M, GL_BOX_N, at.row, at.out_col, tile.rows * tile.cols}};
+        {&p->a, GL_BOX_M, GL_BOX_K, at.row, at.a_k, tile.rows * k, tile.across},
+        {&p->b, GL_BOX_K, GL_BOX_N, at.b_k, at.b_col, k * tile.cols, tile.across},
+        {&p->epilogue.c, GL_BOX_M, GL_BOX_N, at.row, at.out_col, sums, tile.outputs},
+        {&p->epilogue.bias, GL_BOX_M, GL_BOX_N, at.row, at.out_col, sums, tile.outputs},
+        {&p->epilogue.out, GL_BOX_M, GL_BOX_N, at.row, at.out_col, sums, tile.outputs}};
 
     int64_t bytes = 0;
     for (int i = 0; i < count; i++) {
         if (!operands[i].matrix->data) continue;
         int rows = operands[i].row_axis, cols = operands[i].col_axis;
+        int packets[] = {1, tile.along_k, operands[i].across}, packet = packets[plan->access[i]];
+        int access_bytes = packet * (int)gl_dtype_size(operands[i].matrix->dtype);
         gl_image_request request = {*operands[i].matrix,
                                     {p->batch, whole[rows], whole[cols]},
                                     {size[GL_BOX_BATCH], size[rows], size[cols]},
                                     i == GL_IMAGE_OUT,
-                                    threads,
+                                    i == GL_IMAGE_OUT ? GL_SHORT_K_THREADS : loaders,
                                     {at.matrix, operands[i].rows, operands[i].cols},
-                                    tiles * operands[i].elements_per_tile / GL_WARP};
+                                    access_bytes,
+                                    tiles * operands[i].elements_per_tile *
+                                        gl_max(access_bytes / 4, 1) / GL_WARP / packet};
         if (!gl_plan_image(&request, &plan->images[i])) return 0;
         plan->images[i].offset = (int32_t)bytes;
         bytes += plan->images[i].bytes;
@@ -142,46 +207,57 @@ static int64_t interleaved_matrices(gl_matrix x) {
     return gl_ceil_div(INTERLEAVED_RUN_BYTES, x.bs * gl_dtype_size(x.dtype));
 }
 
-/* The most items, up to `limit`, that end close to a whole turn of the workers. */
-static int64_t fill_workers(int64_t limit, int64_t tiles_per_item, int64_t workers) {
-    int64_t turns = limit * tiles_per_item / workers;
-    return turns ? gl_max(1, turns * workers / tiles_per_item) : limit;
+/* Takes close to `limit` units along the cut's axis, in parts that keep the workers busy. */
+static void share_out(box_cut *cut, int64_t limit, int64_t unit, int64_t tiles_per_unit,
+                      gl_tile_shape tile) {
+    int64_t most = gl_min(limit, gl_max(1, GL_SHORT_K_THREADS / tile.lanes / tiles_per_unit));
+    int64_t per_warp = GL_WARP / tile.lanes;
+    /* One part of any size, which may take the workers several turns; or repeats of a smaller one.
+     */
+    int64_t units = limit, repeats = 1;
+    int64_t cost =
+        BOX_COST + gl_ceil_div(limit * tiles_per_unit, per_warp) * (PLACING_COST + TURN_COST);
+    for (int more = 0; more < 2; more++) {
+        int64_t other_repeats = limit / most + more, other = gl_min(most, limit / other_repeats);
+        int64_t other_cost = BOX_COST + gl_ceil_div(other * tiles_per_unit, per_warp) *
+                                            (PLACING_COST + TURN_COST * other_repeats);
+        if (other_cost * units * repeats >= cost * other * other_repeats) continue;
+        units = other, repeats = other_repeats, cost = other_cost;
+    }
+    cut->part[cut->axis] = units * unit;
+    cut->repeats = repeats;
 }
 
-static void choose_short_k_box(const gl_gemm_problem *p, gl_tile_shape tile, int64_t bytes,
-                               int64_t size[GL_BOX_AXES]) {
+static box_cut cut_tall_box(const gl_gemm_problem *p, gl_tile_shape tile, int64_t bytes) {
     int64_t column_bytes = p->k * gl_dtype_size(p->b.dtype);
     int64_t n =
-        even_side(p->n, gl_min(MAX_BOX_COLS, gl_max(bytes / 2 / column_bytes, GL_WARP)), 16);
+        even_side(p->n, gl_min(MAX_BOX_COLS, gl_max(bytes / 2 / column_bytes, GL_WARP)), 32);
     int64_t tiles_n = gl_ceil_div(n, tile.cols);
-    int64_t workers = tile.lanes > 1 ? GL_SHORT_K_THREADS / GL_WARP : GL_WARP;
     int64_t batch = gl_max(interleaved_matrices(p->a), interleaved_matrices(p->epilogue.out));
     batch = even_side(p->batch, gl_min(batch, gl_max(1, bytes / 2 / (column_bytes * n))), 1);
 
-    int64_t m = p->m;
-    if (m <= GL_WARP || (m <= bytes && box_bytes(p, batch, m, n) <= bytes)) {
-        int64_t first = box_bytes(p, 1, m, n), further = box_bytes(p, 2, m, n) - first;
-        batch = 1 + gl_max(0, bytes - first) / further;
-        batch = fill_workers(batch, gl_ceil_div(m, tile.rows) * tiles_n, workers);
-        if (batch > 16) batch -= batch % 8; /* so that every box starts as the first does */
+    box_cut cut = {{batch, p->m, n, p->k}, 1, GL_BOX_BATCH};
+    if (p->m <= GL_WARP || (p->m <= bytes && box_bytes(p, batch, p->m, n) <= bytes)) {
+        int64_t first = box_bytes(p, 1, p->m, n), further = box_bytes(p, 2, p->m, n) - first;
+        int64_t limit = gl_min(p->batch, 1 + gl_max(0, bytes - first) / further);
+        share_out(&cut, limit, 1, gl_ceil_div(p->m, tile.rows) * tiles_n, tile);
     } else {
         int64_t first = box_bytes(p, batch, 1, n), further = box_bytes(p, batch, 2, n) - first;
-        int64_t unit = tile.rows == 3 ? 24 : gl_max(tile.rows, 8);
-        int64_t units = gl_max(1, gl_max(bytes - first, bytes / 2) / further / unit);
-        m = unit * fill_workers(units, unit / tile.rows * tiles_n * batch, workers);
+        int64_t rows = gl_min(p->m, 1 + gl_max(bytes - first, bytes / 2) / further);
+        cut.axis = GL_BOX_M;
+        share_out(&cut, gl_max(1, rows / tile.rows), tile.rows, tiles_n * batch, tile);
     }
-    size[GL_BOX_BATCH] = gl_min(batch, p->batch);
-    size[GL_BOX_M] = gl_min(m, p->m);
-    size[GL_BOX_N] = n;
-    size[GL_BOX_K] = p->k;
+    return cut;
 }
 
-/* In how many matrices the workers start at once. Each then keeps its tile and moves on through
- * the batch, which saves finding a new place as long as it leaves no workers idle. */
-static int64_t short_k_copies(const gl_shape_box *box, gl_tile_shape tile) {
-    int64_t workers = GL_SHORT_K_THREADS / tile.lanes, tiles = tiles_in_matrix(box);
-    int64_t lowest_bit = tiles & -tiles;
-    return gl_min(workers / gl_min(lowest_bit, workers), box->size[GL_BOX_BATCH]);
+static box_cut cut_short_k_box(const gl_gemm_problem *p, gl_tile_shape tile, int64_t bytes) {
+    if (p->n <= gl_max(p->m, GL_WARP)) return cut_tall_box(p, tile, bytes);
+    gl_gemm_problem mirror = gl_gemm_transposed(p);
+    box_cut cut = cut_tall_box(
+        &mirror, (gl_tile_shape){.rows = tile.cols, .cols = tile.rows, .lanes = tile.lanes}, bytes);
+    return (box_cut){{cut.part[GL_BOX_BATCH], cut.part[GL_BOX_N], cut.part[GL_BOX_M], p->k},
+                     cut.repeats,
+                     cut.axis == GL_BOX_M ? GL_BOX_N : GL_BOX_BATCH};
 }
 
 /* The short-k kernel has code for float64 results of float64 products alone. */
@@ -201,24 +277,30 @@ bool gl_plan_short_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice 
                     ((double)(p->m + p->k) * (double)p->n + (double)p->m * (double)p->k) /
                     (gpu->multiprocessors * SHORT_K_BLOCKS_PER_SM);
     int64_t bytes = spread < (double)choice.box_bytes ? (int64_t)spread : choice.box_bytes;
-    *plan = (gl_shape_plan){.method = GL_SHAPE_SHORT_K, .tile = choice.tile, .splits = 1};
+    *plan = (gl_shape_plan){
+        .method = GL_SHAPE_SHORT_K, .tile = choice.tile, .box.slices = 1, .splits = 1};
+    if (!gl_choose_access(p, choice.tile, plan->access)) return false;
     /* Gaps and short runs can make the images much larger than the elements in them. */
-    for (bytes = gl_max(bytes, LEAST_BOX_BYTES); bytes >= LEAST_BOX_BYTES / 2; bytes /= 2) {
-        int64_t size[GL_BOX_AXES];
-        choose_short_k_box(p, tile, bytes, size);
-        set_box(p, size, plan);
-        plan->box.copies = (int32_t)short_k_copies(&plan->box, tile);
-        int64_t shared = plan_images(p, GL_IMAGE_COUNT, GL_SHORT_K_THREADS, plan);
+    for (bytes = gl_max(bytes, LEAST_BOX_BYTES);;) {
+        box_cut cut = cut_short_k_box(p, tile, bytes);
+        set_box(p, &cut, plan);
+        int64_t shared = plan_images(p, GL_IMAGE_COUNT, GL_SHORT_K_LOADERS, plan);
         if (!shared || plan->blocks > INT32_MAX) return false;
         plan->shared_bytes = (int32_t)shared;
-        if (shared <= SHORT_K_SHARED_LIMIT) return true;
+        if (shared <= choice.box_bytes * 9 / 8 || bytes < LEAST_BOX_BYTES)
+            return shared <= SHORT_K_SHARED_LIMIT;
+        bytes = bytes * choice.box_bytes / shared;
     }
-    return false;
 }
 
 static bool mirrors(const gl_gemm_problem *p) {
     return p->m == p->n && p->a.data == p->b.data && p->a.rs == p->b.cs && p->a.cs == p->b.rs &&
            (p->batch == 1 || p->a.bs == p->b.bs);
+}
+
+/* Whether each thread can keep to one chunk of a run, as the long-k kernel's do. */
+static bool has_short_runs(const gl_image *image) {
+    return image->outer.count == 1 || image->run_chunks.value <= GL_LONG_K_THREADS;
 }
 
 /* The number of splits that leaves the least of the GPU idle in the last wave of blocks. */
@@ -246,33 +328,47 @@ bool gl_plan_long_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice c
                     gl_shape_plan *plan) {
     gl_tile_shape tile = gl_shape_of_tile(choice.tile);
     int64_t element = gl_dtype_size(p->a.dtype), sum = gl_dtype_size(gl_gemm_sum_dtype(p));
-    int64_t lane_slices = tile.lanes > 1 ? 1 : GL_LANE_SLICES;
-    int64_t most_tiles = GL_LONG_K_THREADS / tile.lanes / lane_slices;
+    int64_t most_tiles = GL_LONG_K_THREADS / tile.lanes;
     int64_t n = even_side(p->n, LONG_K_BOX_COLS, tile.cols);
     int64_t tiles_n = gl_ceil_div(n, tile.cols);
-    int64_t m = gl_abs(p->a.cs) <= gl_abs(p->a.rs) ? choice.box_bytes / choice.run_bytes
-                                                   : choice.run_bytes / element;
-    m = gl_min(round_down(m, tile.rows), most_tiles / tiles_n * tile.rows);
-    if (p->m <= gl_min(2 * m, most_tiles / tiles_n * tile.rows)) m = p->m;
-    int64_t groups = most_tiles / (gl_ceil_div(m, tile.rows) * tiles_n);
+    bool along_k = gl_abs(p->a.cs) <= gl_abs(p->a.rs);
+    /* b is read again for every box, so a's share should be several times as large. */
+    int64_t rows =
+        gl_max(along_k ? choice.box_bytes / choice.run_bytes : choice.run_bytes / element, 4 * n);
+    int64_t groups = 1;
+    while (most_tiles / (2 * groups) / tiles_n * tile.rows >= rows * 3 / 4) groups *= 2;
+    int64_t m = most_tiles / groups / tiles_n * tile.rows;
+    if (p->m < 2 * m && gl_ceil_div(p->m, tile.rows) * tiles_n <= most_tiles)
+        m = p->m;
+    else
+        m = even_side(p->m, m, m % 32 ? tile.rows : 32);
+    groups = most_tiles / (gl_ceil_div(m, tile.rows) * tiles_n);
 
     *plan = (gl_shape_plan){.method = GL_SHAPE_LONG_K, .tile = choice.tile};
-    plan->box.copies = (int32_t)(groups * lane_slices);
+    if (!gl_choose_access(p, choice.tile, plan->access)) return false;
+    plan->box.slices = (int32_t)groups;
     plan->b_mirrors_a = mirrors(p) && m == p->m && n == p->n;
     plan->shared_limit = (int32_t)gpu->shared_bytes;
     plan->early_launch = gpu->has_wgmma;
     /* A multiple of 8 keeps a run's address modulo 16 the same in every stage. */
-    int64_t k_unit = (int64_t)plan->box.copies * tile.depth;
-    if (k_unit % 8) k_unit *= 2;
-    int64_t per_k = (m + (p->m == m && !plan->b_mirrors_a ? n : 0)) * element;
+    int64_t k_unit = (int64_t)plan->box.slices * tile.depth;
+    while (k_unit % 8) k_unit *= 2;
+    /* Runs of whole cache lines, where that costs the slices nothing. */
+    if (along_k && LINE_BYTES / element % k_unit == 0) k_unit = LINE_BYTES / element;
+    int64_t per_k = (m + (plan->b_mirrors_a ? 0 : n)) * element;
     int64_t k = gl_min(choice.box_bytes / per_k,
                        p->k * p->batch * gl_ceil_div(p->m, m) / gpu->multiprocessors);
+    int64_t stage_limit = (gpu->shared_bytes - SHARED_BYTES_RESERVED) / GL_LONG_K_STAGES;
+    if (stage_limit / LONG_K_BLOCKS_PER_SM >= LEAST_STAGE_BYTES)
+        stage_limit /= LONG_K_BLOCKS_PER_SM;
     int64_t stage;
-    for (k = round_down(k, k_unit);;
-         k = k > k_unit ? round_down(k / 2, k_unit) : round_down(k / 2, 8)) {
-        set_box(p, (int64_t[]){1, m, n, gl_min(k, p->k)}, plan);
+    for (k = round_down(k, k * 2 >= k_unit ? k_unit : 8);;
+         k = round_down(k * 7 / 8, k > k_unit ? k_unit : 8)) {
+        set_box(p, &(box_cut){{1, m, n, gl_min(k, p->k)}, 1, GL_BOX_BATCH}, plan);
         stage = plan_images(p, plan->b_mirrors_a ? 1 : 2, GL_LONG_K_THREADS, plan);
-        if (stage <= gl_min(2 * choice.box_bytes, gpu->shared_bytes / GL_LONG_K_STAGES)) break;
+        if (stage <= stage_limit && has_short_runs(&plan->images[GL_IMAGE_A]) &&
+            has_short_runs(&plan->images[GL_IMAGE_B]))
+            break;
         if (k == 8) return false;
     }
     if (plan->blocks > INT32_MAX) return false;

@@ -8,9 +8,15 @@ typedef struct {
     int rows, cols;
     int depth; /* the part of k that one step takes */
     int lanes; /* the threads that share the tile */
+    /* Elements in a packet along k, across a or b, and across the outputs; 0 if it has none. */
+    int along_k, across, outputs;
 } gl_tile_shape;
 
 gl_tile_shape gl_shape_of_tile(gl_shape_tile tile);
+
+/* How `tile` can get at each operand of `p`. False if it needs packets that are not there. */
+bool gl_choose_access(const gl_gemm_problem *p, gl_shape_tile tile,
+                      gl_access access[GL_IMAGE_COUNT]);
 
 typedef struct {
     gl_shape_tile tile;

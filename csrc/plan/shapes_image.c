@@ -98,18 +98,19 @@ static bool lay_out(const gl_image_request *r, const axis_order *order, int merg
     return true;
 }
 
-/* The most words that one access of a warp needs from any one bank. */
+/* The most words that one access needs from any one bank. A wide access is served a part of the
+ * warp at a time, from correspondingly fewer and wider banks. */
 static int conflict_ways(const gl_image_request *r, const gl_image *image) {
     uint64_t lines_seen[BANKS] = {0};
     int words[BANKS] = {0}, ways = 1;
-    for (int lane = 0; lane < GL_WARP; lane++) {
-        uint32_t word =
-            (uint32_t)(r->lanes[0][lane] * image->step[0] + r->lanes[1][lane] * image->step[1] +
-                       r->lanes[2][lane] * image->step[2]) /
-            BANK_BYTES;
+    int widening = (r->access_bytes >= 8) + (r->access_bytes >= 16), banks = BANKS >> widening;
+    for (int lane = 0; lane < banks; lane++) {
+        uint32_t at = 0;
+        for (int axis = 0; axis < GL_IMAGE_AXES; axis++)
+            at += (uint32_t)(r->lanes[axis][lane] * image->step[axis]);
         /* A hash of the line, which may rarely hide a conflict. */
-        uint64_t line = UINT64_C(1) << (word / BANKS * 0x9e3779b1U >> 26);
-        uint32_t bank = word % BANKS;
+        uint64_t line = UINT64_C(1) << (at / (BANKS * BANK_BYTES) * 0x9e3779b1U >> 26);
+        uint32_t bank = (at / BANK_BYTES >> widening) & (banks - 1);
         words[bank] += !(lines_seen[bank] & line);
         lines_seen[bank] |= line;
         if (words[bank] > ways) ways = words[bank];
@@ -126,9 +127,9 @@ bool gl_plan_image(const gl_image_request *r, gl_image *image) {
             if (!lay_out(r, &order, merged, padding, &candidate)) break;
             int64_t copying = (int64_t)candidate.bytes / GL_CHUNK_BYTES *
                               (CHUNK_COST + (candidate.outer.count > 1) * SPLIT_COST);
-            if (copying + GL_WARP * r->accesses >= best) break;
+            if (copying + GL_WARP * r->cycles >= best) break;
             int64_t cost = copying;
-            if (r->accesses) cost += GL_WARP * r->accesses * conflict_ways(r, &candidate);
+            if (r->cycles) cost += GL_WARP * r->cycles * conflict_ways(r, &candidate);
             if (cost >= best) continue;
             best = cost;
             *image = candidate;

@@ -44,9 +44,11 @@ typedef struct {
     int64_t whole[GL_IMAGE_AXES], box[GL_IMAGE_AXES];
     bool is_output; /* so a run may not take in the gaps between elements */
     int threads;
-    /* The indices that the lanes of a warp touch at once, and how often a box is touched so. */
+    /* The indices at which the lanes of a warp each touch `access_bytes` at once, and the cycles
+     * that all such accesses to a box take without bank conflicts. */
     const int32_t *lanes[GL_IMAGE_AXES];
-    int64_t accesses;
+    int access_bytes;
+    int64_t cycles;
 } gl_image_request;
 
 /* Chooses the runs and the padding that cost least in copying and in bank conflicts, and leaves
