@@ -35,6 +35,25 @@ def test_split_k_is_not_reduced_in_16_bits(cublas, dtype, m, n, k):
     gl.testing.assert_gemm_close(gl.gemm(put(a, "cuda"), put(b, "cuda"), kernel="cublas"), a, b)
 
 
+@pytest.mark.parametrize("limit", [2**23, 2**31])
+@pytest.mark.parametrize("odd", ["m", "n", "k", "mnk"])
+def test_padding_for_tensor_cores(cublas, memory_limit, odd, limit):
+    """The workspace is full of NaN beforehand, so padding that is read must have been zeroed."""
+    m, n, k = (side + 3 * (name in odd) for name, side in {"m": 904, "n": 912, "k": 920}.items())
+    a, b = integers((2, m, k), "float16"), integers((k, n), "float16", seed=1)
+    bias = integers((n,), "float16", seed=2)
+    expected = a.astype("f4") @ b.astype("f4")
+    memory_limit(limit)
+    for index, layouts in enumerate(product(("", "col"), ("aligned", "col"), ("", "col"))):
+        x, y = Operand(a, "cuda", layouts[0]), Operand(b, "cuda", layouts[1])
+        out = Operand.poisoned(expected.shape, "float16", "cuda", layouts[2])
+        biased = index % 3 == 0
+        keywords = {"bias": put(bias, "cuda") if biased else None, "out": out.array}
+        gl.asarray(np.full(2**23, np.nan, "f2"), device="cuda")
+        gl.gemm_batched(x.array, y.array, kernel="cublas", **keywords)
+        assert_equal(out.read(), (expected + biased * bias).astype("f2"))
+
+
 def test_no_environment_variable_lowers_the_accuracy(cublas, run_python):
     code = """
         from targets import accepted

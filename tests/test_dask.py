@@ -85,3 +85,8 @@ def test_bad_arguments_are_refused_before_anything_is_computed():
         gl.dask.matmul(square, square, precision="fast")
     with pytest.raises(TypeError, match="int64"):
         gl.dask.matmul(square.astype("int64"), square)
+
+
+def test_a_dask_array_is_not_silently_computed_whole():
+    with pytest.raises(TypeError, match=r"gl\.dask\.matmul"):
+        gl.matmul(da.ones((4, 4)), np.ones((4, 4)))

@@ -21,7 +21,7 @@ def torch():
     torch = pytest.importorskip("torch")
     x = torch.zeros(N, N, device="cuda").fill_(1)
     gl.gemm(x, x.clone(), out=torch.empty_like(x))
-    gl.asarray(x).numpy()
+    gl.asarray(gl.convert(x, "float32")).numpy()
     torch.cuda._sleep(1)
     torch.cuda.synchronize()
     yield torch

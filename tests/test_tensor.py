@@ -319,3 +319,18 @@ def test_cuda_array_interface_export():
     assert t[:0].__cuda_array_interface__["data"][0] == 0
     with pytest.raises(TypeError, match=r"\.numpy\(\)"):
         np.asarray(t)
+
+
+def test_scalars_and_iteration(device):
+    rows = gl.asarray([[0.0, 0.0], [3.0, 4.0]], device=device)
+    assert [float(row @ row) for row in rows] == [0, 25]
+    assert [bool(row[0]) for row in rows] == [False, True]
+    with pytest.raises(TypeError, match="0-d"):
+        iter(rows[0, 0])
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(rows)
+
+
+def test_an_ndarray_times_a_tensor(device):
+    product = np.eye(2) @ gl.asarray([[1.0, 2.0], [3.0, 4.0]], device=device)
+    assert_equal(gl.asarray(product).numpy(), [[1, 2], [3, 4]])

@@ -57,7 +57,8 @@ int gl_parse(const gl_signature *signature, PyObject *const *args, Py_ssize_t co
 int gl_read_flag(PyObject *value, bool *flag) {
     if (!value) return 0;
     if (PyUnicode_Check(value)) /* BLAS's "N" would count as true */
-        return GL_RAISE(PyExc_TypeError, "expected True or False, not %R", value);
+        return GL_RAISE(PyExc_TypeError,
+                        "a flag such as trans_a or lower takes True or False, not %R", value);
     int truth = PyObject_IsTrue(value);
     *flag = truth > 0;
     return truth < 0 ? -1 : 0;

@@ -62,7 +62,8 @@ static int read_request(state *s, int64_t index, gl_operand **next) {
         } else {
             GL_PY_TRY(gl_read_operand(
                 s->lists[role] ? PyTuple_GetItem(s->lists[role], index) : given,
-                gl_role_name(r->operation, role), role == GL_OUT ? GL_WRITE : GL_READ, operand));
+                gl_role_name(r->operation, role), role == GL_OUT ? GL_WRITE : GL_READ,
+                operand == s->operands ? 0 : s->operands, operand));
         }
     }
     return 0;

@@ -107,19 +107,13 @@ int gl_read_exchange(const dl_exchange *exchange, PyObject *object, const char *
         dl_tensor view;
         GL_PY_TRY(exchange->export_view(object, &view));
         operand->owner = Py_NewRef(object);
-        GL_PY_TRY(read_tensor(&view, name, t));
-    } else {
-        dl_versioned *managed;
-        GL_PY_TRY(exchange->export_managed(object, &managed));
-        operand->owner = PyCapsule_New(managed, VERSIONED, destroy_capsule);
-        if (!operand->owner) return -1;
-        GL_PY_TRY(read_versioned(managed, name, false, t));
+        return read_tensor(&view, name, t);
     }
-    operand->has_stream = t->device != GL_CPU;
-    if (!operand->has_stream) return 0;
-    GL_PY_TRY(exchange->current_stream(DL_CUDA, t->device, (void **)&operand->stream));
-    if ((uintptr_t)operand->stream == 1) operand->stream = 0; /* the legacy default's other name */
-    return 0;
+    dl_versioned *managed;
+    GL_PY_TRY(exchange->export_managed(object, &managed));
+    operand->owner = PyCapsule_New(managed, VERSIONED, destroy_capsule);
+    if (!operand->owner) return -1;
+    return read_versioned(managed, name, false, t);
 }
 
 typedef struct {

@@ -7,7 +7,7 @@
 /* A type's C exchange table, or null. Never raises. */
 const dl_exchange *gl_find_exchange(PyObject *type);
 
-/* Fills in an operand's descriptor, owner and stream. */
+/* Fills in an operand's descriptor and owner. */
 int gl_read_exchange(const dl_exchange *exchange, PyObject *object, const char *name,
                      gl_operand *operand);
 

@@ -83,8 +83,7 @@ static int identify(PyObject *object, const char *name, producer *found) {
     return 0;
 }
 
-/* Whether PyTorch's C export would get a tensor right: it ignores gradients and the negative bit.
- */
+/* Whether PyTorch's C export, which ignores gradients and the negative bit, suits a tensor. */
 static int is_simple_torch(PyObject *object) {
     static PyObject *requires_grad, *is_neg;
     if (!is_neg) {
@@ -125,15 +124,58 @@ static int read_exported(PyObject *exported, const char *name, gl_access access,
     return 0;
 }
 
-static int read_other(PyObject *object, const char *name, gl_access access, gl_operand *operand) {
+static int read_cupy(PyObject *object, const char *name, gl_access access, gl_operand *operand) {
+    static PyObject *export;
+    if (!gl_helper(&export, "gemmlet._peers", "cupy_capsule")) return -1;
+    PyObject *capsule = PyObject_CallFunctionObjArgs(export, object, NULL);
+    int result = capsule ? gl_read_capsule(capsule, name, access == GL_WRITE, operand) : -1;
+    Py_XDECREF(capsule);
+    return result;
+}
+
+static int ask_cupy_stream(gl_operand *operand) {
+    static PyObject *current;
+    if (!gl_helper(&current, "cupy.cuda", "get_current_stream")) return -1;
+    PyObject *stream = PyObject_CallFunction(current, "i", operand->tensor.device);
+    PyObject *handle = stream ? PyObject_GetAttrString(stream, "ptr") : 0;
+    int result = handle ? gl_read_stream(handle, &operand->stream) : -1;
+    Py_XDECREF(stream);
+    Py_XDECREF(handle);
+    return result;
+}
+
+/* A library's current stream is asked for once in a call. */
+static int find_current_stream(const producer *from, const gl_operand *earlier,
+                               gl_operand *operand) {
+    int device = operand->tensor.device;
+    operand->has_stream = device != GL_CPU;
+    if (!operand->has_stream) return 0;
+    if (earlier && earlier->kind == from->kind && from->kind != GL_FOREIGN &&
+        earlier->tensor.device == device) {
+        operand->stream = earlier->stream;
+        return 0;
+    }
+    if (from->kind == GL_CUPY) return ask_cupy_stream(operand);
+    GL_PY_TRY(from->exchange->current_stream(DL_CUDA, device, (void **)&operand->stream));
+    if ((uintptr_t)operand->stream == 1) operand->stream = 0; /* the legacy default's other name */
+    return 0;
+}
+
+static int read_other(PyObject *object, const char *name, gl_access access,
+                      const gl_operand *earlier, gl_operand *operand) {
     static PyObject *export;
     producer from;
     GL_PY_TRY(identify(object, name, &from));
     operand->kind = from.kind;
+    if (from.kind == GL_CUPY) {
+        GL_PY_TRY(read_cupy(object, name, access, operand));
+        return find_current_stream(&from, earlier, operand);
+    }
     if (from.exchange && access != GL_VIEW) {
         int simple = from.kind == GL_TORCH ? is_simple_torch(object) : 1;
         GL_PY_TRY(simple);
-        if (simple && gl_read_exchange(from.exchange, object, name, operand) == 0) return 0;
+        if (simple && gl_read_exchange(from.exchange, object, name, operand) == 0)
+            return find_current_stream(&from, earlier, operand);
         if (simple && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
         PyErr_Clear(); /* the long way round has the better message */
         Py_CLEAR(operand->owner);
@@ -149,7 +191,8 @@ static int read_other(PyObject *object, const char *name, gl_access access, gl_o
     return result;
 }
 
-int gl_read_operand(PyObject *object, const char *name, gl_access access, gl_operand *operand) {
+int gl_read_operand(PyObject *object, const char *name, gl_access access, const gl_operand *earlier,
+                    gl_operand *operand) {
     operand->object = object;
     operand->owner = 0;
     operand->has_stream = false;
@@ -158,7 +201,7 @@ int gl_read_operand(PyObject *object, const char *name, gl_access access, gl_ope
         operand->owner = Py_NewRef(object);
         return gl_read_ndarray((PyArrayObject *)object, name, &operand->tensor);
     }
-    if (!gl_is_tensor(object)) return read_other(object, name, access, operand);
+    if (!gl_is_tensor(object)) return read_other(object, name, access, earlier, operand);
     operand->kind = GL_TENSOR;
     operand->owner = Py_NewRef(object);
     operand->tensor = ((gl_tensor_object *)object)->tensor;

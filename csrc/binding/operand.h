@@ -21,8 +21,10 @@ typedef enum {
     GL_VIEW,  /* as GL_READ, but `owner` keeps the memory even if the array is later resized */
 } gl_access;
 
-/* `name` is for messages. Release `owner`, which may be null, whether or not this succeeds. */
-int gl_read_operand(PyObject *object, const char *name, gl_access access, gl_operand *operand);
+/* `name` is for messages, and `earlier` is null or another operand of the same call. Release
+ * `owner`, which may be null, whether or not this succeeds. */
+int gl_read_operand(PyObject *object, const char *name, gl_access access, const gl_operand *earlier,
+                    gl_operand *operand);
 
 /* Describes raw memory by Python values; `strides` may be null. A `device` other than GL_CPU is
  * checked with the driver, and GL_ANY_GPU takes the driver's answer. */

@@ -21,7 +21,7 @@ static int allocate_with_peer(gl_operand *operand, const gl_operand *like) {
         PyObject_CallFunction(empty_like, "OiNs", like->object, (int)like->kind,
                               gl_integer_tuple(t->ndim, t->shape), gl_dtype_name(t->dtype));
     if (!array) return -1;
-    int result = gl_read_operand(array, "the result", GL_WRITE, operand);
+    int result = gl_read_operand(array, "the result", GL_WRITE, like, operand);
     Py_XDECREF(operand->owner);
     operand->owner = array;
     return result;
@@ -62,8 +62,10 @@ PyObject *gl_deliver_result(const gl_operand *operand, gl_kind kind) {
 }
 
 int gl_note_torch_writes(PyObject *tensors) {
-    static PyObject *increment;
-    if (!gl_helper(&increment, "torch.autograd.graph", "increment_version")) return -1;
+    static PyObject *find, *increment;
+    if (!increment && gl_helper(&find, "gemmlet._peers", "torch_write_counter"))
+        increment = PyObject_CallNoArgs(find);
+    if (!increment) return -1;
     PyObject *none = PyObject_CallFunctionObjArgs(increment, tensors, NULL);
     Py_XDECREF(none);
     return none ? 0 : -1;

@@ -105,6 +105,30 @@ static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(none)) {
     return delegate(&function, "gemmlet._pickle", "reduce", self);
 }
 
+/* Conversions of a one-element tensor follow NumPy's rules, errors included. */
+static PyObject *to_float(gl_tensor_object *self) {
+    PyObject *array = gl_tensor_numpy(self, 0), *number = array ? PyNumber_Float(array) : 0;
+    Py_XDECREF(array);
+    return number;
+}
+
+static int to_bool(gl_tensor_object *self) {
+    PyObject *array = gl_tensor_numpy(self, 0);
+    int truth = array ? PyObject_IsTrue(array) : -1;
+    Py_XDECREF(array);
+    return truth;
+}
+
+static PyObject *item(gl_tensor_object *self, Py_ssize_t index) {
+    PyObject *key = PyLong_FromSsize_t(index), *view = key ? gl_tensor_index(self, key) : 0;
+    Py_XDECREF(key);
+    return view;
+}
+
+static PyObject *iterate(gl_tensor_object *self) {
+    return length(self) < 0 ? 0 : PySeqIter_New((PyObject *)self);
+}
+
 static PyGetSetDef attributes[] = {
     {"shape", (getter)get, 0, "The length of each axis.", &SHAPE},
     {"strides", (getter)get, 0, "The step along each axis, in bytes.", &STRIDES},
@@ -160,7 +184,11 @@ static PyType_Slot slots[] = {
     {Py_tp_getset, attributes},
     {Py_tp_methods, methods},
     {Py_tp_members, members},
-    {Py_mp_length, length},
+    {Py_tp_iter, iterate},
+    {Py_sq_length, length},
+    {Py_sq_item, item},
+    {Py_nb_float, to_float},
+    {Py_nb_bool, to_bool},
     {Py_mp_subscript, gl_tensor_index},
     {Py_nb_matrix_multiply, gl_matmul_operator},
     {0},

@@ -17,7 +17,7 @@ static int copy_operand(gl_queue *queue, gl_operand pair[2], int device) {
 static PyObject *copy_across(const gl_operand *source, gl_dtype dtype, int device) {
     PyObject *on_host = gl_tensor_copy_of(source, dtype, GL_CPU), *copy = 0;
     gl_operand between = {0};
-    if (on_host && gl_read_operand(on_host, "the tensor", GL_READ, &between) == 0)
+    if (on_host && gl_read_operand(on_host, "the tensor", GL_READ, 0, &between) == 0)
         copy = gl_tensor_copy_of(&between, dtype, device);
     Py_XDECREF(between.owner);
     Py_XDECREF(on_host);
@@ -107,7 +107,7 @@ static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
 
     gl_operand source = {0};
     int device;
-    if (object && gl_read_operand(object, "obj", GL_VIEW, &source) == 0 &&
+    if (object && gl_read_operand(object, "obj", GL_VIEW, 0, &source) == 0 &&
         read_destination(values[P_DEVICE], source.tensor.device, &device) == 0) {
         const gl_tensor *t = &source.tensor;
         if (!values[P_DTYPE]) dtype = t->dtype;

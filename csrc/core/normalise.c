@@ -14,7 +14,7 @@ static void remove_axis(gl_tensor *const *group, int count, int axis) {
 /* Simplifies the first `axes` axes, which the group shares, and returns how many remain. They are
  * sorted by the strides of `leader`, a member of the group. */
 static int simplify(gl_tensor *const *group, int count, const gl_tensor *leader, int axes) {
-    GL_ASSUME(axes <= GL_MAX_DIMS);
+    GL_ASSUME(axes >= 0 && axes <= GL_MAX_DIMS);
     for (int i = axes - 1; i >= 0; i--)
         if (leader->shape[i] == 1) {
             remove_axis(group, count, i);
@@ -56,7 +56,7 @@ static int64_t element_stride(const gl_tensor *t, int axis) {
 static gl_matrix matrix_of(const gl_tensor *t, int64_t index) {
     if (!t) return (gl_matrix){0};
     if (gl_tensor_size(t) == 0) return (gl_matrix){.dtype = t->dtype};
-    GL_ASSUME(t->ndim <= GL_MAX_DIMS);
+    GL_ASSUME(t->ndim >= 2 && t->ndim <= GL_MAX_DIMS);
     char *data = t->data;
     for (int axis = t->ndim - 4; axis >= 0; axis--) {
         data += index % t->shape[axis] * t->strides[axis];

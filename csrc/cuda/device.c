@@ -11,10 +11,7 @@ static atomic_int device_count;
 static atomic_bool any_started, forked, shut_down;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The runtime can only make a device current by creating its context. Going through the driver,
- * a thread that had none gets none back, rather than one on device 0. */
-static int (*get_context)(struct CUctx_st **);
-static int (*set_context)(struct CUctx_st *);
+gl_driver_functions gl_driver;
 
 static gl_status forked_child(void) {
     return GL_FAIL(GL_DEVICE_FAILURE,
@@ -73,8 +70,12 @@ static gl_status find_driver_function(const char *name, void **function) {
 static gl_status discover(void) {
     int count;
     GL_CUDA_TRY(cudaGetDeviceCount(&count), "counting GPUs");
-    GL_TRY(find_driver_function("cuCtxGetCurrent", (void **)&get_context));
-    GL_TRY(find_driver_function("cuCtxSetCurrent", (void **)&set_context));
+    GL_TRY(find_driver_function("cuCtxGetCurrent", (void **)&gl_driver.get_context));
+    GL_TRY(find_driver_function("cuCtxSetCurrent", (void **)&gl_driver.set_context));
+    GL_TRY(find_driver_function("cuThreadExchangeStreamCaptureMode",
+                                (void **)&gl_driver.swap_capture_mode));
+    GL_TRY(find_driver_function("cuEventQuery", (void **)&gl_driver.query_event));
+    GL_TRY(find_driver_function("cuEventDestroy", (void **)&gl_driver.destroy_event));
     count = (int)gl_min(count, GL_MAX_DEVICES);
     for (int i = 0; i < count; i++) GL_TRY(describe(i, &devices[i].info));
     pthread_atfork(0, 0, note_fork);
@@ -140,7 +141,7 @@ static gl_status start(int device) {
         return GL_FAIL(GL_DEVICE_FAILURE, "%s is too old: gemmlet needs compute capability 7.5",
                        d->info.name);
     GL_CUDA_TRY(cudaSetDevice(device), doing);
-    get_context(&d->context);
+    gl_driver.get_context(&d->context);
 
     /* The pool is private so that it can keep its memory across synchronisations. */
     struct cudaMemPoolProps pool = {.allocType = cudaMemAllocationTypePinned,
@@ -155,18 +156,17 @@ static gl_status start(int device) {
 }
 
 int gl_swap_capture_mode(int mode) {
-    enum cudaStreamCaptureMode swapped = mode;
-    gl_cuda_ignore(cudaThreadExchangeStreamCaptureMode(&swapped));
-    return (int)swapped;
+    gl_driver.swap_capture_mode(&mode);
+    return mode;
 }
 
 gl_status gl_cuda_enter(int device, gl_stream stream, gl_queue *q) {
     GL_TRY(gl_cuda_resolve(&device));
     *q = (gl_queue){.device = device, .stream = stream};
     gl_device *d = &devices[device];
-    get_context(&q->callers_context);
+    gl_driver.get_context(&q->callers_context);
     gl_status status = GL_OK;
-    if (d->started && q->callers_context != d->context) set_context(d->context);
+    if (d->started && q->callers_context != d->context) gl_driver.set_context(d->context);
     q->callers_capture_mode = gl_swap_capture_mode(cudaStreamCaptureModeRelaxed);
     if (!d->started) {
         pthread_mutex_lock(&lock);
@@ -184,7 +184,7 @@ gl_status gl_cuda_enter(int device, gl_stream stream, gl_queue *q) {
 
 void gl_cuda_leave(const gl_queue *q) {
     gl_swap_capture_mode(q->callers_capture_mode);
-    if (q->callers_context != devices[q->device].context) set_context(q->callers_context);
+    if (q->callers_context != devices[q->device].context) gl_driver.set_context(q->callers_context);
 }
 
 gl_device *gl_device_of(const gl_queue *q) { return &devices[q->device]; }

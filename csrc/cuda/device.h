@@ -16,6 +16,18 @@ typedef struct {
     atomic_bool started;
 } gl_device;
 
+/* Nearly any runtime call gives a thread that has no context one on device 0. What must leave no
+ * such trace goes to the driver, whose errors are numbered as the runtime's are. */
+typedef struct {
+    cudaError_t (*get_context)(struct CUctx_st **context);
+    cudaError_t (*set_context)(struct CUctx_st *context);
+    cudaError_t (*swap_capture_mode)(int *mode);
+    cudaError_t (*query_event)(cudaEvent_t event);
+    cudaError_t (*destroy_event)(cudaEvent_t event);
+} gl_driver_functions;
+
+extern gl_driver_functions gl_driver;
+
 /* The state of a device whose queue is entered. */
 gl_device *gl_device_of(const gl_queue *q);
 

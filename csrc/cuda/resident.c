@@ -54,11 +54,26 @@ static gl_matrix in_workspace(const gl_cublas_buffer *buffer, char *workspace) {
     return x;
 }
 
+/* Packs a factor of `side` x k. Padding along k is zeroed; that along the other side only reaches
+ * outputs that are dropped. */
+static gl_status pack(const gl_queue *q, const gl_cublas_plan *plan, gl_matrix packed, gl_matrix x,
+                      int64_t batch, int64_t side, int64_t k) {
+    gl_gemm_problem zeros = {.m = side,
+                             .n = gl_round_up(k, plan->multiple.k) - k,
+                             .batch = packed.bs ? batch : 1,
+                             .epilogue.out = gl_matrix_at(packed, 0, 0, k)};
+    if (zeros.n > 0) GL_TRY(gl_resident_finish(q, &zeros, (gl_matrix){.dtype = GL_F32}));
+    return copy_matrix(q, packed, x, batch, side, k);
+}
+
 /* `p` is a panel, whose `a` and `b` are packed already if they need to be. */
 static gl_status run_cublas_panel(const gl_cuda_job *job, const gl_cublas_plan *plan,
                                   const gl_gemm_problem *p, char *workspace) {
     const gl_queue *q = job->queue;
     gl_gemm_problem product = *p;
+    product.m = gl_round_up(p->m, plan->multiple.m);
+    product.n = gl_round_up(p->n, plan->multiple.n);
+    product.k = gl_round_up(p->k, plan->multiple.k);
     if (plan->output != GL_CUBLAS_DIRECT)
         product.epilogue =
             (gl_epilogue){.out = in_workspace(&plan->result, workspace),
@@ -82,9 +97,10 @@ static gl_status run_cublas(const gl_cuda_job *job, const gl_gemm_plan *whole, c
                 if (plan->a.bytes) part.a = in_workspace(&plan->a, workspace);
                 if (plan->b.bytes) part.b = in_workspace(&plan->b, workspace);
                 if (plan->a.bytes && (j == 0 || plan->m < p.m))
-                    GL_TRY(copy_matrix(job->queue, part.a, a, part.batch, part.m, p.k));
+                    GL_TRY(pack(job->queue, plan, part.a, a, part.batch, part.m, p.k));
                 if (plan->b.bytes && i == 0)
-                    GL_TRY(copy_matrix(job->queue, part.b, b, part.batch, p.k, part.n));
+                    GL_TRY(pack(job->queue, plan, gl_matrix_transposed(part.b),
+                                gl_matrix_transposed(b), part.batch, part.n, p.k));
                 GL_TRY(run_cublas_panel(job, plan, &part, workspace));
             }
     return GL_OK;

@@ -18,7 +18,7 @@ gl_status gl_order_streams(cudaStream_t from, cudaStream_t to) {
     cudaEvent_t event = 0;
     gl_status status = record(&event, from);
     if (status == GL_OK) status = await(to, event);
-    if (event) gl_cuda_ignore(cudaEventDestroy(event));
+    gl_cuda_destroy_event(event);
     return status;
 }
 
@@ -51,16 +51,13 @@ gl_status gl_cuda_await(const gl_queue *q, gl_event event) {
 static cudaError_t query(cudaEvent_t event) {
     if (!event) return cudaSuccess;
     int mode = gl_swap_capture_mode(cudaStreamCaptureModeRelaxed);
-    cudaError_t error = cudaEventQuery(event);
+    cudaError_t error = gl_driver.query_event(event);
     gl_swap_capture_mode(mode);
     return error;
 }
 
 bool gl_cuda_is_complete(gl_event event) {
-    if (!gl_cuda_is_started(GL_ANY_GPU)) return true;
-    cudaError_t error = query(event);
-    gl_cuda_ignore(error);
-    return error != cudaErrorNotReady;
+    return !gl_cuda_is_started(GL_ANY_GPU) || query(event) != cudaErrorNotReady;
 }
 
 /* Polls, since cudaEventSynchronize would not notice Ctrl-C: keenly at first, then with naps. */
@@ -75,7 +72,7 @@ gl_status gl_cuda_wait(gl_event event) {
 }
 
 void gl_cuda_destroy_event(gl_event event) {
-    if (event && gl_cuda_is_started(GL_ANY_GPU)) gl_cuda_ignore(cudaEventDestroy(event));
+    if (event && gl_cuda_is_started(GL_ANY_GPU)) gl_driver.destroy_event(event);
 }
 
 gl_status gl_cuda_synchronize(const gl_queue *q) {

@@ -38,13 +38,13 @@ static bool usable_as_result(gl_matrix x, const gl_gemm_problem *p, int64_t alig
 
 /* cuBLAS's relu drops NaN, and its `c` cannot broadcast; a bias is fused only in the aligned
  * kernels, and elsewhere added to a result that is already rounded. */
-static gl_cublas_output choose_output(const gl_gemm_problem *p, int64_t alignment) {
+static gl_cublas_output choose_output(const gl_gemm_problem *p, int64_t alignment, bool grown) {
     const gl_epilogue *e = &p->epilogue;
     gl_dtype type = e->out.dtype;
     if (e->activation != GL_IDENTITY ||
         (type != gl_dtype_promote(p->a.dtype, p->b.dtype) && type != gl_gemm_sum_dtype(p)))
         return GL_CUBLAS_FINISH;
-    bool direct = usable_as_result(e->out, p, alignment);
+    bool direct = !grown && usable_as_result(e->out, p, alignment);
     if (!e->c.data && !e->bias.data) return direct ? GL_CUBLAS_DIRECT : GL_CUBLAS_COPY;
     if (e->c.data) direct &= e->c.dtype == type && usable_as_result(e->c, p, alignment);
     if (e->bias.data)
@@ -69,28 +69,43 @@ static bool add_buffer(gl_cublas_plan *plan, gl_cublas_buffer *buffer, gl_dtype 
 }
 
 /* A repacked operand keeps its order, so that the copy runs along its rows or columns. */
-static bool add_factor(gl_cublas_plan *plan, gl_cublas_buffer *buffer, gl_matrix x, gl_dtype dtype,
-                       int64_t rows, int64_t cols) {
-    return add_buffer(plan, buffer, dtype, gl_abs(x.cs) <= gl_abs(x.rs), x.bs == 0, rows, cols);
+static bool runs_along_rows(gl_matrix x, int64_t rows, int64_t cols) {
+    return rows == 1 || cols == 1 ? cols > 1 : gl_abs(x.cs) <= gl_abs(x.rs);
+}
+
+/* The fast kernels need whole aligned runs: a padded leading dimension alone does not get them. */
+static int64_t multiple_for(int64_t side, bool is_a_run, int64_t alignment, gl_dtype input) {
+    int64_t multiple = gl_ceil_div(alignment, gl_dtype_size(input));
+    return is_a_run && side % multiple != 0 ? multiple : 1;
 }
 
 static bool fit_panels(const gl_gemm_problem *p, int64_t limit, int64_t alignment,
                        gl_cublas_plan *plan) {
     gl_dtype input = gl_dtype_promote(p->a.dtype, p->b.dtype);
-    bool pack_a = p->a.dtype != input || !usable(p->a, p->m, p->k, alignment);
-    bool pack_b = p->b.dtype != input || !usable(p->b, p->k, p->n, alignment);
-    plan->output = choose_output(p, alignment);
+    bool a_by_rows = runs_along_rows(p->a, p->m, p->k),
+         b_by_rows = runs_along_rows(p->b, p->k, p->n);
+    plan->multiple.m = multiple_for(p->m, !a_by_rows, alignment, input);
+    plan->multiple.n = multiple_for(p->n, true, alignment, input);
+    plan->multiple.k = multiple_for(p->k, a_by_rows || !b_by_rows, alignment, input);
+    bool pack_a = plan->multiple.m * plan->multiple.k > 1 || p->a.dtype != input ||
+                  !usable(p->a, p->m, p->k, alignment);
+    bool pack_b = plan->multiple.k * plan->multiple.n > 1 || p->b.dtype != input ||
+                  !usable(p->b, p->k, p->n, alignment);
+    plan->output = choose_output(p, alignment, plan->multiple.m * plan->multiple.n > 1);
     gl_dtype result = plan->output == GL_CUBLAS_COPY ? p->epilogue.out.dtype : gl_gemm_sum_dtype(p);
     plan->batch = gl_min(p->batch, LONGEST_SIDE);
     plan->m = gl_min(p->m, LONGEST_SIDE);
     plan->n = gl_min(p->n, LONGEST_SIDE);
     for (;;) {
+        int64_t m = gl_round_up(plan->m, plan->multiple.m),
+                n = gl_round_up(plan->n, plan->multiple.n);
+        int64_t k = gl_round_up(p->k, plan->multiple.k);
         plan->a = plan->b = plan->result = (gl_cublas_buffer){0};
         plan->buffer_bytes = 0;
-        if ((!pack_a || add_factor(plan, &plan->a, p->a, input, plan->m, p->k)) &&
-            (!pack_b || add_factor(plan, &plan->b, p->b, input, p->k, plan->n)) &&
+        if ((!pack_a || add_buffer(plan, &plan->a, input, a_by_rows, p->a.bs == 0, m, k)) &&
+            (!pack_b || add_buffer(plan, &plan->b, input, b_by_rows, p->b.bs == 0, k, n)) &&
             (plan->output == GL_CUBLAS_DIRECT ||
-             add_buffer(plan, &plan->result, result, true, false, plan->m, plan->n)) &&
+             add_buffer(plan, &plan->result, result, true, false, m, n)) &&
             plan->buffer_bytes <= limit)
             return true;
         int64_t *side = plan->m >= plan->n ? &plan->m : &plan->n;

@@ -19,7 +19,10 @@ typedef struct {
 typedef struct {
     bool transposed; /* what follows describes gl_gemm_transposed of the problem */
     gl_cublas_output output;
-    int64_t batch, m, n;           /* of a panel: what one call to cuBLAS computes */
+    int64_t batch, m, n; /* of a panel: what one call to cuBLAS computes */
+    struct {
+        int64_t m, n, k;
+    } multiple;                    /* to which each side is padded; k's padding is zeros */
     gl_cublas_buffer a, b, result; /* for one panel */
     int64_t buffer_bytes;          /* of those three together */
     int64_t library_bytes;         /* the most that cuBLAS may ask for besides */

@@ -4,14 +4,17 @@
 
 static const double START_SECONDS = 0.6; /* a context, the pinned ring, and cuBLAS */
 static const double SMALL_SAVING = 5e-3;
-static const double ROUND_TRIP_SECONDS = 70e-6;
+static const double ROUND_TRIP_SECONDS = 45e-6;
 
 /* Bytes a second, for one thread and for all together. */
 static const double THREAD_READ = 10e9, HOST_READ = 80e9;
-static const double THREAD_TRANSFER = 5e9, HOST_TRANSFER = 25e9;
+static const double THREAD_TRANSFER = 5e9, HOST_TRANSFER = 15e9;
 
 /* A thread is worth waking for about this many operations. */
 static const double THREAD_FLOPS = 4e6;
+
+/* Threads share cores, caches and a power budget: n of them do the work of n to this power. */
+static const double THREAD_SCALING = 0.7;
 
 /* Of one multiprocessor, by plain multiply-add. */
 static const double MULTIPROCESSOR_FLOPS = 300e9;
@@ -44,7 +47,7 @@ static double double_slowdown(const gl_gpu *gpu) {
 double gl_gpu_saving(const gl_workload *w, const gl_cpu *cpu, const gl_gpu *gpu) {
     double flops = w->float_flops + 2 * w->double_flops;
     double threads = fmin(cpu->threads, 1 + flops / w->problems / THREAD_FLOPS);
-    double on_cpu = fmax(flops / (threads * cpu->gflops * 1e9),
+    double on_cpu = fmax(flops / (pow(threads, THREAD_SCALING) * cpu->gflops * 1e9),
                          w->bytes / fmin(cpu->threads * THREAD_READ, HOST_READ));
     double on_gpu = w->problems * ROUND_TRIP_SECONDS +
                     w->bytes / fmin(cpu->threads * THREAD_TRANSFER, HOST_TRANSFER);

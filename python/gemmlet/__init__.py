@@ -67,11 +67,17 @@ __all__ = [
     "zeros",
 ]
 
+_SUBMODULES = ("blas", "dask", "testing")
+
 # CUDA may be torn down before the last Tensor is, so from here on none of them calls it.
 _atexit.register(_native.shut_down)
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBMODULES})
+
+
 def __getattr__(name: str) -> object:
-    if name in ("blas", "dask", "testing"):
+    if name in _SUBMODULES:
         return _importlib.import_module(f"gemmlet.{name}")
     raise AttributeError(f"module 'gemmlet' has no attribute {name!r}")

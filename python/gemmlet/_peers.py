@@ -30,6 +30,10 @@ def kind_of(cls: type, name: str) -> int:
         raise TypeError(f"{name} is a masked array; pass {name}.filled(0), or another fill value")
     if "sparse" in cls.__module__.split("."):
         raise TypeError(f"{name} is a sparse array; make it dense first, as with .toarray()")
+    if cls is type(None):
+        raise TypeError(f"{name} must be an array, not None")
+    if _is(cls, "dask.array", "Array"):
+        raise TypeError(f"{name} is a Dask array; use gl.dask.matmul, or pass {name}.compute()")
     if issubclass(cls, np.ndarray | np.generic):
         return NUMPY
     if _is(cls, "torch", "Tensor"):
@@ -44,9 +48,6 @@ def export(obj: Any, kind: int, name: str, to_write: bool) -> tuple[Any, int | N
 
     The form is a NumPy array, a DLPack capsule, or (pointer, shape, dtype, strides, read-only).
     """
-    if kind == CUPY:
-        capsule = obj.__dlpack__(stream=_NO_STREAM)
-        return capsule, sys.modules["cupy"].cuda.get_current_stream(obj.device.id).ptr
     if kind == TORCH:
         return _export_torch(obj, name, to_write)
     if kind == JAX and to_write:
@@ -60,6 +61,10 @@ def export(obj: Any, kind: int, name: str, to_write: bool) -> tuple[Any, int | N
     if kind != NUMPY and hasattr(obj, "__dlpack__"):
         return _export_dlpack(obj)
     return _as_ndarray(obj, name, to_write), None
+
+
+def cupy_capsule(array: Any) -> Any:
+    return array.__dlpack__(stream=_NO_STREAM)
 
 
 def _export_torch(tensor: Any, name: str, to_write: bool) -> tuple[Any, int | None]:
@@ -165,6 +170,15 @@ def empty_like(like: Any, kind: int, shape: tuple[int, ...], dtype: str) -> Any:
         import ml_dtypes  # noqa: F401 (it gives NumPy the name)
     with like.device:
         return cupy.empty(shape, dtype)
+
+
+def torch_write_counter() -> Any:
+    """What advances the versions of a list of tensors.
+
+    The public function only wraps the private one, and adds a twentieth to a small call's time.
+    """
+    torch = sys.modules["torch"]
+    return getattr(torch._C, "_increment_version", torch.autograd.graph.increment_version)
 
 
 def check_jax_holds(dtype: str) -> None:

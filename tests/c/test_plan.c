@@ -58,6 +58,11 @@ static void unaligned_float16_is_padded_in_panels(void) {
               plan.cublas.a.layout.rs % 8 == 0 && plan.cublas.b.layout.rs % 8 == 0);
     gpu.memory_limit = 0;
     CHECK(takes(&p, &gpu, "cublas") && plan.cublas.output == GL_CUBLAS_DIRECT);
+
+    p = product(GL_F16, 4095, 4096, 4096); /* no run of memory is m long */
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.buffer_bytes == 0);
+    p.k = 4095; /* a slice, whose rows still start aligned */
+    CHECK(takes(&p, &ampere, "cublas") && plan.cublas.multiple.k == 8 && plan.cublas.b.bytes > 0);
 }
 
 static void a_batch_that_shares_an_operand_folds(void) {
@@ -73,7 +78,7 @@ static void a_batch_that_shares_an_operand_folds(void) {
 }
 
 static void placement(void) {
-    gl_cpu cpu = {.threads = 16, .gflops = 80};
+    gl_cpu cpu = {.threads = 32, .gflops = 80};
     gl_workload small = {2e6, 0, 12e4, 1}, large = {2e12, 0, 12e8, 1}, doubles = {0, 2e12, 24e8, 1};
     CHECK(gl_gpu_saving(&small, &cpu, 0) < 0);
     CHECK(gl_gpu_saving(&large, &cpu, &hopper) > 1);
