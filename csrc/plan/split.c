@@ -1,38 +1,39 @@
 #include "plan/split.h"
 
-/* Limits that keep a panel's counts of tiles, blocks and steps within 32 bits. */
-static const int64_t MAX_TILES = 1 << 22, MAX_DEPTH = 1 << 24;
+static const int64_t MAX_DEPTH = 1 << 24; /* of a panel */
 /* The split pass reads a slice of at most this length once, and a longer one twice. */
 static const int64_t RESIDENT_SLICE = 4096;
 static const int64_t MIN_SLICE = 128, MAX_SLICES = 512;
 /* A panel this many times deeper than it is wide gives up depth rather than width. */
 static const int64_t DEEP_PANEL = 8;
 
-/* The cost model, in microseconds, from measurements on an H100. */
-static const double PANEL_TIME = 13;  /* three launches, and filling and draining the pipeline */
-static const double REDUCE_TIME = 3;  /* one more launch */
-static const double STEP_TIME = 0.56; /* one tile, one step of k */
-static const double STORE_TIME = 3.2; /* one tile's epilogue, which the next tile's steps hide */
-static const double SLOW_STORE_TIME = 30; /* the same, element by element */
-static const double BYTE_RATE = 2.4e6;    /* of the split and reduction passes */
-/* cuBLAS at its best, so that a predicted win is a safe one. */
-static const double SGEMM_TIME = 6, SGEMM_BYTE_RATE = 3e6, SGEMM_FLOP_RATE_PER_SM = 0.39e6;
+/* The cost model, in microseconds, fitted to random shapes on an H100. */
+static const double PANEL_TIME = 19;  /* three launches, and filling and draining the pipeline */
+static const double STEP_TIME = 0.55; /* one tile, one step of k */
+static const double STORE_TIME = 3.6; /* one tile's epilogue, which the next tile's steps hide */
+static const double SLOW_STORE_TIME = 40; /* the same, element by element */
+static const double SPLIT_BYTE_RATE = 2.2e6;
+static const double REDUCE_TIME = 2, REDUCE_BYTE_RATE = 3.3e6;
+/* cuBLAS near its best, so that a predicted win is a safe one. */
+static const double SGEMM_TIME = 10, SGEMM_BYTE_RATE = 3e6, SGEMM_FLOP_RATE_PER_SM = 0.41e6;
 
-static gl_split_access access_to(gl_matrix x) {
-    if (x.cs != 1) return GL_SPLIT_ELEMENTS;
-    bool aligned = x.rs % 4 == 0 && x.bs % 4 == 0 &&
-                   (uintptr_t)x.data % (uintptr_t)(4 * gl_dtype_size(x.dtype)) == 0;
-    return aligned ? GL_SPLIT_PACKETS : GL_SPLIT_ROWS;
+static bool is_in_packets(gl_matrix x) {
+    return x.cs == 1 && x.rs % 4 == 0 && x.bs % 4 == 0 &&
+           (uintptr_t)x.data % (uintptr_t)(4 * gl_dtype_size(x.dtype)) == 0;
+}
+
+static bool addend_suits_packets(gl_matrix x) {
+    return !gl_varies_both_ways(x) || is_in_packets(x);
 }
 
 static bool is_float64(gl_matrix x) { return x.data && x.dtype == GL_F64; }
 
 gl_split_access gl_split_access_for(const gl_epilogue *e) {
-    if (is_float64(e->out) || is_float64(e->c) || is_float64(e->bias) ||
-        gl_varies_both_ways(e->bias))
+    if (e->out.cs != 1 || is_float64(e->out) || is_float64(e->c) || is_float64(e->bias))
         return GL_SPLIT_ELEMENTS;
-    gl_split_access out = access_to(e->out), c = gl_varies_both_ways(e->c) ? access_to(e->c) : out;
-    return c > out ? c : out;
+    return is_in_packets(e->out) && addend_suits_packets(e->c) && addend_suits_packets(e->bias)
+               ? GL_SPLIT_PACKETS
+               : GL_SPLIT_ROWS;
 }
 
 static int64_t tiles_in(int64_t length) { return gl_ceil_div(length, GL_SPLIT_TILE); }
@@ -76,16 +77,16 @@ static double larger(double x, double y) { return x > y ? x : y; }
 static double split_time(const gl_gemm_problem *p, const gl_split_plan *plan) {
     int64_t slices = slices_in(plan), steps = plan->slice / GL_SPLIT_STEP;
     int64_t lines = line_count(plan, p->a, plan->m) + line_count(plan, p->b, plan->n);
-    int64_t passes = plan->slice > 2 * RESIDENT_SLICE ? 3 : 2; /* L2 serves a short second read */
+    double passes = 3 - (double)RESIDENT_SLICE / (double)gl_max(plan->slice, RESIDENT_SLICE);
     int64_t waves = gl_ceil_div(tile_count(plan) * slices, plan->multiprocessors);
     bool slow = plan->slice >= p->k && gl_split_access_for(&p->epilogue) == GL_SPLIT_ELEMENTS;
     double store = slow ? SLOW_STORE_TIME : STORE_TIME;
-    double time = PANEL_TIME + store / 4 + (double)(lines * plan->slice * 4 * passes) / BYTE_RATE +
-                  (double)(waves - 1) * larger((double)steps * STEP_TIME, store) +
-                  (double)steps * STEP_TIME;
+    double time =
+        PANEL_TIME + store / 4 + (double)(lines * plan->slice * 4) * passes / SPLIT_BYTE_RATE +
+        (double)(waves - 1) * larger((double)steps * STEP_TIME, store) + (double)steps * STEP_TIME;
     if (plan->slice < p->k)
-        time +=
-            REDUCE_TIME + (double)((slices + 1) * plan->batch * plan->m * plan->n * 4) / BYTE_RATE;
+        time += REDUCE_TIME +
+                (double)((slices + 1) * plan->batch * plan->m * plan->n * 4) / REDUCE_BYTE_RATE;
     return time * (double)gl_ceil_div(p->batch, plan->batch) * (double)gl_ceil_div(p->m, plan->m) *
            (double)gl_ceil_div(p->n, plan->n) * (double)gl_ceil_div(p->k, plan->k);
 }
@@ -93,16 +94,17 @@ static double split_time(const gl_gemm_problem *p, const gl_split_plan *plan) {
 static double sgemm_time(const gl_gemm_problem *p, const gl_gpu *gpu) {
     double m = (double)p->m, n = (double)p->n, k = (double)p->k, batch = (double)p->batch;
     double elements = m * k * (p->a.bs ? batch : 1) + k * n * (p->b.bs ? batch : 1) + m * n * batch;
-    return SGEMM_TIME +
-           larger(2 * m * n * k * batch / (SGEMM_FLOP_RATE_PER_SM * gpu->multiprocessors),
-                  4 * elements / SGEMM_BYTE_RATE);
+    double arithmetic = 2 * m * n * k * batch / (SGEMM_FLOP_RATE_PER_SM * gpu->multiprocessors);
+    double memory = 4 * elements / SGEMM_BYTE_RATE;
+    /* Half of the shorter of the two is hidden behind the longer. */
+    return SGEMM_TIME + (arithmetic + memory + larger(arithmetic, memory)) / 2;
 }
 
 /* Takes the panel in `plan` with k in about `slices` slices, if that fits and beats `best`. */
 static void consider(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan plan,
                      int64_t slices, gl_split_plan *best) {
     slices = gl_max(1, gl_min(gl_min(slices, MAX_SLICES), plan.k / MIN_SLICE));
-    if (tile_count(&plan) * slices > MAX_TILES) return;
+    if (tile_count(&plan) * slices > GL_SPLIT_MAX_TILES) return;
     plan.slice = gl_round_up(gl_ceil_div(plan.k, slices), GL_SPLIT_STEP);
     lay_out(p, &plan);
     plan.microseconds = split_time(p, &plan);
@@ -114,7 +116,7 @@ static void consider(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan 
 /* Slicing k fills idle multiprocessors, and lets the split pass read a long k only once. */
 static bool choose_slices(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan *plan) {
     double tiles = (double)plan->batch * (double)tiles_in(plan->m) * (double)tiles_in(plan->n);
-    if (tiles > (double)MAX_TILES || plan->k > MAX_DEPTH) return false;
+    if (tiles > GL_SPLIT_MAX_TILES || plan->k > MAX_DEPTH) return false;
     gl_split_plan panel = *plan;
     consider(p, gpu, panel, 1, plan);
     consider(p, gpu, panel, gl_ceil_div(panel.k, RESIDENT_SLICE), plan);

@@ -13,16 +13,17 @@ extern "C" {
 #endif
 
 enum {
-    GL_SPLIT_TILE = 128,     /* rows and columns of the outputs that a block sums at once */
-    GL_SPLIT_STEP = 32,      /* the length of k that tensor cores sum before float32 takes over */
-    GL_SPLIT_LINE_BYTES = 16 /* the statistics of one row of a, or column of b, in one slice */
+    GL_SPLIT_TILE = 128, /* rows and columns of the outputs that a block sums at once */
+    GL_SPLIT_STEP = 32,  /* the length of k that tensor cores sum before float32 takes over */
+    GL_SPLIT_MAX_TILES = 1 << 18, /* in a panel: keeps every count of its pieces within 32 bits */
+    GL_SPLIT_LINE_BYTES = 16      /* the statistics of one row of a, or column of b, in one slice */
 };
 
-/* How a tile's epilogue reaches `out`, and a `c` that is not broadcast. */
+/* How a tile's epilogue reaches `out`, and any addend that is not broadcast. */
 typedef enum {
     GL_SPLIT_PACKETS, /* rows are contiguous and aligned: four elements an instruction */
-    GL_SPLIT_ROWS,    /* rows are contiguous */
-    GL_SPLIT_ELEMENTS /* other strides, float64, or a bias that is a whole matrix: much slower */
+    GL_SPLIT_ROWS,    /* the rows of `out` are contiguous */
+    GL_SPLIT_ELEMENTS /* other strides, or float64: much slower */
 } gl_split_access;
 
 GL_INLINE bool gl_varies_both_ways(gl_matrix x) { return x.data && x.rs && x.cs; }

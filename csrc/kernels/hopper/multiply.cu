@@ -82,7 +82,10 @@ __device__ void release(uint32_t empty) {
 // Tensor cores truncate as they accumulate. So the high halves' product starts from zero at each
 // step and is added to `sum` with proper rounding, while the tensor cores go on with the cross
 // terms. Those weigh 2^-11 as much, and can stay in the tensor cores' accumulator throughout.
-__device__ __forceinline__ void multiply_tile(float (&sum)[64], int steps, int group, Ring &ring) {
+// A float16 operand has no low halves; `low_a` says which cross term is left, unless `Both` are.
+template <bool Both>
+__device__ __forceinline__ void multiply_tile(float (&sum)[64], int steps, bool low_a, int group,
+                                              Ring &ring) {
     constexpr int NEXT = 2, LOW = 4; // descriptor offsets of 16 further elements, and of low halves
     float high[64], cross[64];
     for (float &x : sum) x = 0;
@@ -96,10 +99,13 @@ __device__ __forceinline__ void multiply_tile(float (&sum)[64], int steps, int g
         ptx::wgmma(high, a, b, false);
         ptx::wgmma(high, a + NEXT, b + NEXT, true);
         ptx::wgmma_commit();
-        ptx::wgmma(cross, a + LOW, b, step > 0);
-        ptx::wgmma(cross, a + LOW + NEXT, b + NEXT, true);
-        ptx::wgmma(cross, a, b + LOW, true);
-        ptx::wgmma(cross, a + NEXT, b + LOW + NEXT, true);
+        uint64_t cross_a = a + (low_a ? LOW : 0), cross_b = b + (low_a ? 0 : LOW);
+        ptx::wgmma(cross, cross_a, cross_b, step > 0);
+        ptx::wgmma(cross, cross_a + NEXT, cross_b + NEXT, true);
+        if constexpr (Both) {
+            ptx::wgmma(cross, a, b + LOW, true);
+            ptx::wgmma(cross, a + NEXT, b + LOW + NEXT, true);
+        }
         ptx::wgmma_commit();
         ptx::wgmma_wait<1>(high);
         if (step > 0) release(previous);
@@ -124,35 +130,34 @@ __device__ __forceinline__ void stage_sums(const float (&sum)[64], float *sums) 
     }
 }
 
-// With no next tile to multiply, the multiplying warps help to store the last one.
-constexpr int LAST_STORING_WARPS = STORING_WARPS + MULTIPLYING_WARPS;
-
 __device__ __forceinline__ void multiply_tiles(const Panel &panel, Ring ring, float *sums,
-                                               int warp) {
-    int index = blockIdx.x;
-    uint32_t parity = 0;
+                                               int group, int &index, uint32_t &parity) {
     for (;; index += gridDim.x, parity ^= 1) {
         float sum[64];
-        multiply_tile(sum, panel.steps, warp / 4, ring);
+        bool low_a = panel.a.source.dtype != GL_F16, low_b = panel.b.source.dtype != GL_F16;
+        if (low_a && low_b)
+            multiply_tile<true>(sum, panel.steps, true, group, ring);
+        else
+            multiply_tile<false>(sum, panel.steps, low_a, group, ring);
         ptx::wait(ring.sums_empty(), parity ^ 1);
         stage_sums(sum, sums);
         ptx::arrive(ring.sums_full());
-        if (is_last(panel, index)) break;
+        if (is_last(panel, index)) return;
     }
-    if (index >= panel.tiles) return;
-    TileStore tile(panel, index, STORING_WARPS + warp, LAST_STORING_WARPS);
-    ptx::wait(ring.sums_full(), parity);
-    tile.store(sums);
 }
 
-__device__ __forceinline__ void store_tiles(const Panel &panel, Ring ring, float *sums, int warp) {
-    uint32_t parity = 0;
-    for (int index = blockIdx.x; index < panel.tiles; index += gridDim.x, parity ^= 1) {
+// With no next tile to multiply, the multiplying warps help to store the last one.
+constexpr int LAST_STORING_WARPS = STORING_WARPS + MULTIPLYING_WARPS;
+
+// `warp` counts from the first storing warp, and goes on to the multiplying ones.
+__device__ __forceinline__ void store_tiles(const Panel &panel, Ring ring, float *sums, int warp,
+                                            int index, uint32_t parity) {
+    for (; index < panel.tiles; index += gridDim.x, parity ^= 1) {
         TileStore tile(panel, index, warp,
                        is_last(panel, index) ? LAST_STORING_WARPS : STORING_WARPS);
         ptx::wait(ring.sums_full(), parity);
         tile.store(sums);
-        ptx::arrive(ring.sums_empty());
+        if (warp < STORING_WARPS) ptx::arrive(ring.sums_empty());
     }
 }
 
@@ -175,16 +180,23 @@ __global__ void __launch_bounds__(WARPS * 32, 1)
 
     // The shuffle tells the compiler that the value is the same across the warp.
     int warp = __shfl_sync(WHOLE_WARP, threadIdx.x / 32, 0);
+    int index = blockIdx.x;
+    uint32_t parity = 0;
     if (warp < MULTIPLYING_WARPS) {
-        ptx::grow_registers<216>();
-        multiply_tiles(panel, ring, shared.sums, warp);
+        ptx::grow_registers<208>();
+        multiply_tiles(panel, ring, shared.sums, warp / 4, index, parity);
+        ptx::shrink_registers<88>();
     } else {
-        ptx::shrink_registers<72>();
-        if (warp < LAST_STORING_WARPS)
-            store_tiles(panel, ring, shared.sums, warp - MULTIPLYING_WARPS);
-        else if (threadIdx.x % 32 == 0)
-            copy_tiles(panel, ring);
+        ptx::shrink_registers<88>();
+        if (warp == LAST_STORING_WARPS) {
+            if (threadIdx.x % 32 == 0) copy_tiles(panel, ring);
+            return;
+        }
     }
+    // One copy of the epilogue serves both roles, since a cold instruction cache costs
+    // microseconds.
+    store_tiles(panel, ring, shared.sums, (warp + STORING_WARPS) % LAST_STORING_WARPS, index,
+                parity);
 }
 
 } // namespace

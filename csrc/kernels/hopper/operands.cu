@@ -108,10 +108,12 @@ __device__ Range agree(Range (&ranges)[4], int team_warps) {
 
 __device__ float power_of_two(int exponent) { return __int_as_float((exponent + 127) << 23); }
 
-// The exponent that brings the largest magnitude into [2^14, 2^15), as far as float32 can.
+// The exponent that brings the largest magnitude as near to float16's largest, 65504, as it
+// can without passing it.
 __device__ int scale_exponent(Range range) {
     if (range.largest == 0 || range.largest >= 0x7f800000) return 0;
-    return min(14 - (int(range.largest >> 23) - 127), 126);
+    constexpr uint32_t CARRY = 0x1fff; // takes any significand above that of 65504 to 2
+    return min(15 - (int((range.largest + CARRY) >> 23) - 127), 126);
 }
 
 __device__ Line describe(Range range, int exponent, int depth) {
@@ -122,8 +124,8 @@ __device__ Line describe(Range range, int exponent, int depth) {
     float lossy = range.largest == 0x7f800000
                       ? INFINITY
                       : smallest > 0 && smallest * scale < SMALLEST_NORMAL_HALF;
-    return {power_of_two(-exponent), fminf(range.norm * scale, 0x1p15f * depth), lossy,
-            lossy != 0 || abs(exponent) > MODERATE};
+    return {power_of_two(-exponent), lossy != 0 || abs(exponent) > MODERATE,
+            fminf(range.norm * scale, 0x1p16f * depth), lossy};
 }
 
 __device__ __forceinline__ void store(const float (&x)[8], float scale, char *row, int position) {
@@ -161,13 +163,13 @@ __global__ void __launch_bounds__(WARPS * 32, 2)
     gl_matrix source = panel.source(x, product, first_line);
     char *rows = panel.parts(x, product, top / TILE) + first_line % TILE * ROW_BYTES;
 
-    // Rounds go up to find the range, then down to store, so the last is never read again and
+    // Rounds go down to find the range, then up to store, so the first is never read again and
     // the others are as fresh in L2 as can be.
     int round_steps = blocks * team_warps * HELD, last = (panel.steps - 1) / round_steps;
     Range ranges[4] = {Range::empty(), Range::empty(), Range::empty(), Range::empty()};
     float scale = 0; // of line `lane`
     for (int turn = -last; turn <= last; turn++) {
-        int first_step = (last - abs(turn)) * round_steps + member * HELD;
+        int first_step = abs(turn) * round_steps + member * HELD;
         Share shares[HELD];
 #pragma unroll
         for (int i = 0; i < HELD; i++) {

@@ -16,7 +16,7 @@ constexpr int TILE = GL_SPLIT_TILE, STEP = GL_SPLIT_STEP;
 constexpr unsigned WHOLE_WARP = ~0u;
 
 // Scaling the low half keeps it a normal number wherever the high half is one, so a line keeps
-// its precision over 28 binades rather than 17.
+// its precision over 29 binades rather than 17.
 constexpr float LOW_SCALE = 0x1p11f;
 
 // One step of a line is a row of eight 16-byte chunks: four of high halves, then four of low.
@@ -26,9 +26,9 @@ constexpr int ROW_BYTES = 4 * STEP, STEP_BYTES = TILE * ROW_BYTES;
 
 struct alignas(GL_SPLIT_LINE_BYTES) Line {
     float unscale; // the power of two that undoes the scaling
+    int careful;   // whether outputs need the guard: the line is lossy, or `unscale` extreme
     float norm;    // the sum of the scaled magnitudes
     float lossy;   // 1 if an element is too small to keep its bits, infinity if one is infinite
-    int careful;   // whether outputs need the guard: the line is lossy, or `unscale` extreme
 };
 
 struct Operand {
@@ -42,6 +42,13 @@ struct Tile {
     int product, row, column;
 };
 
+// n / d in a few instructions. A panel has at most GL_SPLIT_MAX_TILES tiles, so the half keeps the
+// quotient further from a whole number than the division's 2 ulp can move it.
+__device__ __forceinline__ int quotient(int n, int d) {
+    static_assert(GL_SPLIT_MAX_TILES <= 1 << 20);
+    return int(__fdividef(n + 0.5f, d));
+}
+
 struct Panel {
     Operand a, b;
     gl_epilogue epilogue; // indexed by product
@@ -54,10 +61,16 @@ struct Panel {
     // Tiles run down bands of rows, so that those in flight together share operands in L2.
     __device__ Tile tile(int index) const {
         constexpr int BAND = 16;
-        int product = index / (a.tiles * b.tiles), rest = index % (a.tiles * b.tiles);
-        int top = rest / (BAND * b.tiles) * BAND, height = min(BAND, a.tiles - top);
+        int product = quotient(index, a.tiles * b.tiles),
+            rest = index - product * a.tiles * b.tiles;
+        int top = quotient(rest, BAND * b.tiles) * BAND, height = min(BAND, a.tiles - top);
         rest -= top * b.tiles;
-        return {product, top + rest % height, rest / height};
+        int column = quotient(rest, height);
+        return {product, top + rest - column * height, column};
+    }
+
+    __device__ int slice_of(int product) const {
+        return product - quotient(product, slices) * slices;
     }
 
     // An operand that the batch shares is split once.
@@ -66,7 +79,7 @@ struct Panel {
     }
 
     __device__ int64_t tile_of(const Operand &x, int product, int tile) const {
-        return int64_t(x.source.bs ? product : product % slices) * x.tiles + tile;
+        return (x.source.bs ? product : slice_of(product)) * x.tiles + tile;
     }
 
     __device__ char *parts(const Operand &x, int product, int tile) const {
@@ -79,11 +92,12 @@ struct Panel {
 
     // The caller's elements for one product from `line` on, and how many each line has.
     __device__ gl_matrix source(const Operand &x, int product, int line) const {
-        return gl_matrix_at(x.source, product / slices, line, product % slices * steps * STEP);
+        return gl_matrix_at(x.source, quotient(product, slices), line,
+                            slice_of(product) * steps * STEP);
     }
 
     __device__ int depth(int product) const {
-        return min(steps * STEP, k - product % slices * steps * STEP);
+        return min(steps * STEP, k - slice_of(product) * steps * STEP);
     }
 };
 

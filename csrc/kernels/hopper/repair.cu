@@ -4,6 +4,7 @@
 // A tile with a few such outputs gets a dot product for each. One with many is multiplied again
 // on the float64 tensor cores, which are about as fast as plain float32 arithmetic.
 #include "kernels/epilogue.cuh"
+#include "kernels/fetch.cuh"
 #include "kernels/hopper/panel.cuh"
 #include "kernels/hopper/ptx.cuh"
 
@@ -32,27 +33,44 @@ struct Work {
     }
 };
 
-// Elements start, start + stride, ... of a line, and zeros from `depth` on.
-template <int N>
-__device__ __forceinline__ void load(float (&x)[N], const gl_matrix &from, int line, int start,
-                                     int stride, int depth) {
-    with_input_type(from.dtype, [&](auto type) {
-        auto *data =
-            static_cast<const decltype(type) *>(from.data) + offset_of(from, 0, line, start);
+// Reads a line N elements at a time, `Stride` apart, and gives zeros once it has run out.
+template <int N, int Stride> struct Reader {
+    const gl_matrix &from;
+    int64_t offset;
+    int left;
+    Fetched<float, N> fetched;
+
+    __device__ Reader(const gl_matrix &from, int line, int start, int depth)
+        : from(from), offset(offset_of(from, 0, line, start)), left(depth - start) {}
+
+    __device__ __forceinline__ void fetch() {
+        fetched.load(
+            from.data, from.dtype, [&](int i) { return offset + i * Stride * from.cs; },
+            [&](int i) { return i * Stride < left; });
+        offset += N * Stride * from.cs;
+        left -= N * Stride;
+    }
+
+    __device__ __forceinline__ void decode(float (&x)[N]) const { fetched.decode(from.dtype, x); }
+
+    __device__ __forceinline__ void widen_into(double *to) const {
+        float x[N];
+        decode(x);
 #pragma unroll
-        for (int i = 0; i < N; i++, data += stride * from.cs)
-            x[i] = start + i * stride < depth ? float(*data) : 0.0f;
-    });
-}
+        for (int i = 0; i < N; i++) to[i * Stride] = x[i];
+    }
+};
 
 __device__ void redo_output(const Work &work, int row, int column) {
     constexpr int IN_FLIGHT = 16;
     int lane = threadIdx.x % 32;
+    Reader<IN_FLIGHT, 32> of_a(work.a, row, lane, work.depth),
+        of_b(work.b, column, lane, work.depth);
     double sum = 0;
-    for (int start = lane; start < work.depth; start += 32 * IN_FLIGHT) {
+    while (of_a.left > 0) {
         float a[IN_FLIGHT], b[IN_FLIGHT];
-        load(a, work.a, row, start, 32, work.depth);
-        load(b, work.b, column, start, 32, work.depth);
+        of_a.fetch(), of_b.fetch();
+        of_a.decode(a), of_b.decode(b);
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) sum = fma(double(a[i]), double(b[i]), sum);
     }
@@ -65,35 +83,34 @@ __device__ void redo_tile(const Work &work, Shared &shared) {
     int warp = threadIdx.x / 32, line = threadIdx.x / 4, quad = line % 8, place = threadIdx.x % 4;
     int top = warp / 4 * 32 + quad, left = warp % 4 * 32;
     double sums[2][4][4] = {};
-    float next_a[DEPTH / 4], next_b[DEPTH / 4];
-    auto fetch = [&](int start) {
-        load(next_a, work.a, min(line, work.rows - 1), start + place, 4, work.depth);
-        load(next_b, work.b, min(line, work.columns - 1), start + place, 4, work.depth);
+    Reader<DEPTH / 4, 4> of_a(work.a, min(line, work.rows - 1), place, work.depth);
+    Reader<DEPTH / 4, 4> of_b(work.b, min(line, work.columns - 1), place, work.depth);
+    auto fill = [&](int side) {
+        of_a.widen_into(&shared.a[side][line][place]),
+            of_b.widen_into(&shared.b[side][line][place]);
+        of_a.fetch(), of_b.fetch();
     };
-    fetch(0);
-    for (int start = 0, side = 0; start < work.depth; start += DEPTH, side ^= 1) {
+    auto multiply = [&](int side, int at) {
+        double a[2][4];
 #pragma unroll
-        for (int i = 0; i < DEPTH / 4; i++) {
-            shared.a[side][line][place + 4 * i] = next_a[i];
-            shared.b[side][line][place + 4 * i] = next_b[i];
+        for (int i = 0; i < 8; i++)
+            a[i / 4][i % 4] =
+                shared.a[side][top + i / 4 * 16 + i % 2 * 8][at + place + i % 4 / 2 * 4];
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            const double *from = &shared.b[side][left + 8 * j + quad][at + place];
+            double b[2] = {from[0], from[4]};
+            ptx::mma(sums[0][j], a[0], b);
+            ptx::mma(sums[1][j], a[1], b);
         }
+    };
+    of_a.fetch(), of_b.fetch();
+    fill(0);
+    for (int left_of_k = work.depth, side = 0; left_of_k > 0; left_of_k -= DEPTH, side ^= 1) {
         __syncthreads();
-        fetch(start + DEPTH);
-#pragma unroll
-        for (int at = 0; at < DEPTH; at += 8) {
-            double a[2][4];
-#pragma unroll
-            for (int i = 0; i < 8; i++)
-                a[i / 4][i % 4] =
-                    shared.a[side][top + i / 4 * 16 + i % 2 * 8][at + place + i % 4 / 2 * 4];
-#pragma unroll
-            for (int j = 0; j < 4; j++) {
-                const double *from = &shared.b[side][left + 8 * j + quad][at + place];
-                double b[2] = {from[0], from[4]};
-                ptx::mma(sums[0][j], a[0], b);
-                ptx::mma(sums[1][j], a[1], b);
-            }
-        }
+        multiply(side, 0);
+        fill(side ^ 1);
+        multiply(side, 8);
     }
     // Indexing this copy at run time keeps the epilogue's code out of an unrolled loop.
     float rounded[32];
@@ -157,6 +174,12 @@ __global__ void __launch_bounds__(THREADS, 1) repair_kernel(const __grid_constan
 } // namespace
 
 cudaError_t repair(const Panel &panel, int multiprocessors, cudaStream_t stream) {
+    // The dot products' scattered loads need room in L1, which the last kernel gave to shared
+    // memory.
+    constexpr int SHARED_PERCENT = 40;
+    if (cudaError_t error = cudaFuncSetAttribute(
+            repair_kernel, cudaFuncAttributePreferredSharedMemoryCarveout, SHARED_PERCENT))
+        return error;
     int blocks = gl_min(panel.tiles, multiprocessors);
     return launch(repair_kernel, {blocks, THREADS, 1, sizeof(Shared)}, stream, panel);
 }

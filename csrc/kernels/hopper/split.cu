@@ -8,35 +8,66 @@
 namespace gl::split {
 namespace {
 
-constexpr int REDUCE_THREADS = 256;
+constexpr int REDUCE_THREADS = 256, IN_FLIGHT = 4;
 using Four = Packet<float>;
 
-// Sums are stored in rows of `pitch` packets.
+// Sums are stored in rows of `pitch` packets. Those of a panel number under 2^31.
 struct Reduction {
     const Four *partials; // [batch][slices][m][pitch]
     const Four *earlier;  // [batch][m][pitch]: the total of earlier panels of k, if any
     gl_epilogue epilogue;
-    int64_t batch, m, n, pitch;
+    unsigned batch, m, n, pitch;
     int slices;
 };
 
+// `Plain` is for a float32 result in whole packets, with no addend or activation.
+template <bool Plain>
 __global__ void __launch_bounds__(REDUCE_THREADS)
     reduce_kernel(const __grid_constant__ Reduction r) {
+    unsigned at = blockIdx.x * REDUCE_THREADS + threadIdx.x, size = r.m * r.pitch;
+    unsigned index = at / size, i = at % size / r.pitch, j = at % r.pitch * 4;
+    const Four *partials = r.partials + int64_t(index) * r.slices * size + at % size;
     ptx::follow_previous_kernel();
-    int64_t at = int64_t(blockIdx.x) * REDUCE_THREADS + threadIdx.x, size = r.m * r.pitch;
-    if (at >= r.batch * size) return;
-    int64_t index = at / size, i = at % size / r.pitch, j = at % r.pitch * 4;
+    if (index >= r.batch) return;
     double sums[4] = {}; // hundreds of float32 additions would err more than the product does
-    auto add = [&](Four four) {
-        for (int c = 0; c < 4; c++) sums[c] += four.v[c];
-    };
-    if (r.earlier) add(r.earlier[at]);
-    const Four *partials = r.partials + index * r.slices * size + at % size;
-#pragma unroll 8
-    for (int slice = 0; slice < r.slices; slice++) add(partials[slice * size]);
+    if (r.earlier)
+        for (int c = 0; c < 4; c++) sums[c] = r.earlier[at].v[c];
+#pragma unroll 1
+    for (int first = 0; first < r.slices; first += IN_FLIGHT) {
+        Four fours[IN_FLIGHT] = {};
 #pragma unroll
-    for (int c = 0; c < 4; c++)
-        if (j + c < r.n) finish_and_store(r.epilogue, float(sums[c]), index, i, j + c);
+        for (int s = 0; s < IN_FLIGHT; s++, partials += size)
+            if (first + s < r.slices) fours[s] = *partials;
+#pragma unroll
+        for (int c = 0; c < 4; c++)
+            sums[c] += (fours[0].v[c] + fours[1].v[c]) + (fours[2].v[c] + fours[3].v[c]);
+    }
+    const gl_epilogue &e = r.epilogue;
+    Four results;
+    if constexpr (Plain) {
+        for (int c = 0; c < 4; c++) results.v[c] = float(e.alpha) * float(sums[c]);
+        *reinterpret_cast<Four *>(static_cast<float *>(e.out.data) +
+                                  offset_of(e.out, index, i, j)) = results;
+    } else {
+        // All loads come before any store, which might alias them.
+#pragma unroll
+        for (int c = 0; c < 4; c++)
+            if (j + c < r.n) results.v[c] = finish(e, float(sums[c]), index, i, j + c);
+#pragma unroll
+        for (int c = 0; c < 4; c++)
+            if (j + c < r.n)
+                store_as(e.out.data, e.out.dtype, offset_of(e.out, index, i, j + c), results.v[c]);
+    }
+}
+
+cudaError_t reduce(const Reduction &r, cudaStream_t stream) {
+    const gl_epilogue &e = r.epilogue;
+    bool plain = !e.c.data && !e.bias.data && e.activation == GL_IDENTITY &&
+                 e.out.dtype == GL_F32 && gl_split_access_for(&e) == GL_SPLIT_PACKETS &&
+                 r.n % Four::size == 0;
+    int blocks = gl_ceil_div(r.batch * r.m * r.pitch, REDUCE_THREADS);
+    return launch(plain ? reduce_kernel<true> : reduce_kernel<false>, {blocks, REDUCE_THREADS},
+                  stream, r);
 }
 
 // The epilogue that leaves the sums of `p` as they are, in rows padded to whole packets.
@@ -72,13 +103,12 @@ class Walk {
                 Reduction r = {reinterpret_cast<Four *>(partials),
                                start ? reinterpret_cast<Four *>(total) : nullptr,
                                start + plan.k < block.k ? plain_sums(block, total) : block.epilogue,
-                               block.batch,
-                               block.m,
-                               block.n,
-                               gl_ceil_div(block.n, Four::size),
+                               unsigned(block.batch),
+                               unsigned(block.m),
+                               unsigned(block.n),
+                               unsigned(gl_ceil_div(block.n, Four::size)),
                                panel.slices};
-                int blocks = gl_ceil_div(r.batch * r.m * r.pitch, REDUCE_THREADS);
-                error = launch(reduce_kernel, {blocks, REDUCE_THREADS}, stream, r);
+                error = reduce(r, stream);
             }
             if (error) return error;
         }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/epilogue.cuh"
+#include "kernels/fetch.cuh"
 #include "kernels/hopper/panel.cuh"
 #include "kernels/hopper/ptx.cuh"
 
@@ -45,19 +46,19 @@ class TileStore {
         rows = min(TILE, panel.a.lines - top), columns = min(TILE, panel.b.lines - left);
         packed = panel.access == GL_SPLIT_PACKETS && columns % 4 == 0;
 
+        // Every load is issued before any is used: under a stream of stores each wait is long.
+        Fetched<float, 4> bias = fetch_vector(e.bias), c = fetch_vector(e.c);
         const Line *of_rows = row_lines(), *of_columns = column_lines();
         int any_careful = 0;
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            Line row = of_rows[4 * lane + i], column = of_columns[column_at(i)];
+            Line row = of_rows[4 * lane + i], column = of_columns[column_at(i, packed)];
             row_unscale[i] = row.unscale, column_unscale[i] = column.unscale;
             row_term[i] = column_term[i] = 0;
             any_careful |= row.careful | column.careful;
         }
-        if (panel.access != GL_SPLIT_ELEMENTS) {
-            add_vector(e.bias, 1);
-            add_vector(e.c, float(e.beta));
-        }
+        add_vector(bias, e.bias, 1);
+        add_vector(c, e.c, float(e.beta));
         if (gl_varies_both_ways(e.c)) prefetch_c();
         careful = __any_sync(WHOLE_WARP, any_careful);
     }
@@ -70,10 +71,16 @@ class TileStore {
             by_element |= guard(sums) && e.c.data == e.out.data;
             for (int i = 0; i < 4; i++) row_unscale[i] = column_unscale[i] = 1;
         }
+        bool plain = e.out.dtype == GL_F32 && e.activation != GL_GELU &&
+                     !gl_varies_both_ways(e.c) && !gl_varies_both_ways(e.bias);
         if (by_element)
             store_elements(sums);
+        else if (plain && packed)
+            store_rows<true>(sums, true);
+        else if (plain)
+            store_rows<true>(sums, false);
         else
-            store_rows(sums);
+            store_rows<false>(sums, packed);
     }
 
   private:
@@ -90,7 +97,9 @@ class TileStore {
         for (int i = 0; i < 16; i++) f(i / 4, i % 4);
     }
 
-    __device__ int column_at(int j) const { return packed ? 4 * lane + j : lane + 32 * j; }
+    __device__ int column_at(int j, bool packed) const {
+        return packed ? 4 * lane + j : lane + 32 * j;
+    }
     __device__ const Line *row_lines() const { return panel.statistics(panel.a, product, 0) + top; }
     __device__ const Line *column_lines() const {
         return panel.statistics(panel.b, product, 0) + left;
@@ -102,18 +111,27 @@ class TileStore {
     // The warp's rows come in fours; this steps through them one by one.
     __device__ int next_row(int row) const { return row % 4 < 3 ? row + 1 : row - 3 + 4 * warps; }
 
-    // An addend that is broadcast is loaded once for the tile.
-    __device__ __forceinline__ void add_vector(const gl_matrix &x, float weight) {
-        if (!x.data || gl_varies_both_ways(x)) return;
+    __device__ bool is_vector(const gl_matrix &x) const {
+        return x.data && !gl_varies_both_ways(x) && panel.access != GL_SPLIT_ELEMENTS;
+    }
+
+    // An addend that is broadcast is loaded once for the tile. One of its strides is 0.
+    __device__ __forceinline__ Fetched<float, 4> fetch_vector(const gl_matrix &x) const {
+        Fetched<float, 4> fetched = {};
+        if (!is_vector(x)) return fetched;
+        auto at = [&](int i) { return x.rs ? 4 * lane + i : column_at(i, packed); };
+        int64_t first = offset_of(x, product, top, left);
+        fetched.load(
+            x.data, x.dtype, [&](int i) { return first + at(i) * (x.rs + x.cs); },
+            [&](int i) { return at(i) < (x.rs ? rows : columns); });
+        return fetched;
+    }
+
+    __device__ __forceinline__ void add_vector(const Fetched<float, 4> &fetched, const gl_matrix &x,
+                                               float weight) {
+        if (!is_vector(x)) return;
         float values[4];
-        with_input_type(x.dtype, [&](auto type) {
-            auto *data =
-                static_cast<const decltype(type) *>(x.data) + offset_of(x, product, top, left);
-            for (int i = 0; i < 4; i++)
-                values[i] =
-                    data[(x.rs ? min(4 * lane + i, rows - 1) : min(column_at(i), columns - 1)) *
-                         (x.rs | x.cs)];
-        });
+        fetched.decode(x.dtype, values);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             if (x.rs)
@@ -178,35 +196,37 @@ class TileStore {
         }
     }
 
-    __device__ __forceinline__ void store_rows(const float *sums) const {
-        int64_t out = offset_of(e.out, product, top + 4 * warp, left);
+    // A short k leaves no time for branches, so the usual case has a `Plain` copy without them.
+    template <bool Plain>
+    __device__ __forceinline__ void store_rows(const float *sums, bool packed) const {
+        int64_t out = offset_of(e.out, product, top + 4 * warp, left), jump = 4 * warps * e.out.rs;
+        float alpha = float(e.alpha);
 #pragma unroll 1
-        for (int row = 4 * warp; row < rows; row += 4 * warps, out += 4 * warps * e.out.rs) {
+        for (int four = warp; 4 * four < rows; four += warps, out += jump) {
             float x[4][4], addend[4][4];
-            read(x, sums + row * TILE);
+            read(x, sums + 4 * four * TILE, packed);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                float unscale = __shfl_sync(WHOLE_WARP, row_unscale[i], row / 4);
-                float term = __shfl_sync(WHOLE_WARP, row_term[i], row / 4);
+                float unscale = __shfl_sync(WHOLE_WARP, row_unscale[i], four);
+                float term = __shfl_sync(WHOLE_WARP, row_term[i], four);
                 for (int j = 0; j < 4; j++) {
                     x[i][j] = x[i][j] * unscale * column_unscale[j];
                     addend[i][j] = term + column_term[j];
                 }
             }
-            if (gl_varies_both_ways(e.c))
-                with_input_type(e.c.dtype, [&](auto type) { add_c<decltype(type)>(addend, row); });
-            for_each([&](int i, int j) { x[i][j] = fmaf(float(e.alpha), x[i][j], addend[i][j]); });
+            if (!Plain) add_matrices(addend, 4 * four);
+            for_each([&](int i, int j) { x[i][j] = fmaf(alpha, x[i][j], addend[i][j]); });
             if (e.activation == GL_RELU)
                 for_each([&](int i, int j) { x[i][j] = activate(GL_RELU, x[i][j]); });
-            else if (e.activation == GL_GELU)
+            else if (!Plain && e.activation == GL_GELU)
                 for_each([&](int i, int j) { x[i][j] = activate(GL_GELU, x[i][j]); });
-            with_input_type(e.out.dtype, [&](auto type) {
-                write(x, static_cast<decltype(type) *>(e.out.data) + out, rows - row);
+            with_input_type(Plain ? GL_F32 : e.out.dtype, [&](auto type) {
+                write(x, static_cast<decltype(type) *>(e.out.data) + out, rows - 4 * four, packed);
             });
         }
     }
 
-    __device__ __forceinline__ void read(float (&x)[4][4], const float *sums) const {
+    __device__ __forceinline__ void read(float (&x)[4][4], const float *sums, bool packed) const {
         if (packed) {
 #pragma unroll
             for (int i = 0; i < 4; i++) {
@@ -218,28 +238,40 @@ class TileStore {
         }
     }
 
-    template <class T> __device__ __forceinline__ void add_c(float (&addend)[4][4], int row) const {
-        const T *c = static_cast<const T *>(e.c.data) + offset_of(e.c, product, top + row, left);
-        Packet<T, 4> fours[4] = {};
-        if (packed) {
-#pragma unroll
-            for (int i = 0; i < 4; i++, c += e.c.rs)
-                if (row + i < rows && 4 * lane < columns)
-                    fours[i] = reinterpret_cast<const Packet<T, 4> *>(c)[lane];
-        } else {
-#pragma unroll
-            for (int i = 0; i < 4; i++, c += e.c.rs)
-                for (int j = 0; j < 4; j++)
-                    if (row + i < rows && lane + 32 * j < columns)
-                        fours[i].v[j] = (c + lane)[32 * j];
+    __device__ __forceinline__ void add_matrices(float (&addend)[4][4], int row) const {
+#pragma unroll 1
+        for (int is_c = !gl_varies_both_ways(e.bias); is_c <= gl_varies_both_ways(e.c); is_c++) {
+            const gl_matrix &x = is_c ? e.c : e.bias;
+            with_input_type(x.dtype, [&](auto type) {
+                add_matrix<decltype(type)>(addend, x, row, is_c ? float(e.beta) : 1);
+            });
         }
-        for_each([&](int i, int j) {
-            addend[i][j] = fmaf(float(e.beta), float(fours[i].v[j]), addend[i][j]);
-        });
     }
 
     template <class T>
-    __device__ __forceinline__ void write(const float (&x)[4][4], T *out, int rows_left) const {
+    __device__ __forceinline__ void add_matrix(float (&addend)[4][4], const gl_matrix &x, int row,
+                                               float weight) const {
+        const T *data = static_cast<const T *>(x.data) +
+                        offset_of(x, product, top + row, left + column_at(0, packed));
+        Packet<T, 4> fours[4] = {};
+        if (packed) {
+#pragma unroll
+            for (int i = 0; i < 4; i++, data += x.rs)
+                if (row + i < rows && 4 * lane < columns)
+                    fours[i] = *reinterpret_cast<const Packet<T, 4> *>(data);
+        } else {
+            for_each([&](int j, int i) {
+                if (row + i < rows && lane + 32 * j < columns)
+                    fours[i].v[j] = data[i * x.rs + 32 * j * x.cs];
+            });
+        }
+        for_each(
+            [&](int i, int j) { addend[i][j] = fmaf(weight, float(fours[i].v[j]), addend[i][j]); });
+    }
+
+    template <class T>
+    __device__ __forceinline__ void write(const float (&x)[4][4], T *out, int rows_left,
+                                          bool packed) const {
         if (packed) {
 #pragma unroll
             for (int i = 0; i < 4; i++, out += e.out.rs) {
