@@ -68,11 +68,15 @@ def test_no_environment_variable_lowers_the_accuracy(cublas, run_python):
                     gl.testing.assert_gemm_close(out, a, b)
                     print(kernel)
         assert (gl.gemm(x, identity, precision="ieee").numpy() == a).all()
+        wide = np.random.default_rng(0).standard_normal((1024, 1024))
+        gl.testing.assert_gemm_close(gl.gemm(wide, wide, device="cuda"), wide, wide)
     """
     printed = run_python(
         code,
         NVIDIA_TF32_OVERRIDE="1",
         CUBLAS_EMULATE_SINGLE_PRECISION="1",
+        CUBLAS_EMULATE_DOUBLE_PRECISION="1",
+        CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT="24",
         CUBLAS_EMULATION_STRATEGY="eager",
     )
     assert printed.split()[:2] == ["auto", "auto"]

@@ -87,7 +87,7 @@ def test_a_forked_child_keeps_the_cpu_and_is_told_about_spawn(run_python):
         warnings.simplefilter("ignore")
         host = np.ones((1500, 1500), "f4")
         a = gl.asarray(host, device="cuda")
-        gl.gemm(a, a, stream=2)
+        gl.gemm(a, gl.from_pointer(a.ptr, a.shape, a.dtype, owner=[a]))  # which is held
         if os.fork() == 0:
             print(gl.devices(), gl.gemm(host, host).min())
             for call in (lambda: gl.gemm(a, a), a.numpy, lambda: gl.zeros(1, device="cuda")):

@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cuda/device.h"
@@ -23,6 +24,7 @@ static struct {
 } lt;
 
 static atomic_int version;
+static bool emulates_float64;
 
 int gl_cublas_version(void) { return version; }
 
@@ -51,6 +53,7 @@ gl_status gl_cuda_open_cublas(const char *path) {
         if (!function) return GL_FAIL(GL_DEVICE_FAILURE, "%s lacks %s", path, functions[i].name);
         memcpy(functions[i].slot, (const void *)&function, sizeof function);
     }
+    emulates_float64 = getenv("CUBLAS_EMULATE_DOUBLE_PRECISION");
     version = (int)lt.version();
     return GL_OK;
 }
@@ -71,21 +74,17 @@ typedef struct {
     cublasLtMatrixLayoutOpaque_t layouts[MATRICES];
 } descriptors;
 
-/* With the default types, environment variables can turn on TF32 or emulation from outside. */
+/* Only the pedantic types withstand the environment variables that turn on TF32 or emulation. That
+ * is free in float32, but in float64 it may forgo the tensor cores, so it waits to be needed. */
 static cublasComputeType_t compute_type(const gl_gemm_problem *p) {
     const gl_epilogue *e = &p->epilogue;
-    if (p->a.dtype == GL_F64) return CUBLAS_COMPUTE_64F;
+    if (p->a.dtype == GL_F64)
+        return emulates_float64 ? CUBLAS_COMPUTE_64F_PEDANTIC : CUBLAS_COMPUTE_64F;
     if (p->a.dtype == GL_F32)
         return p->precision == GL_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_PEDANTIC;
     bool half = p->precision == GL_HALF && p->a.dtype == GL_F16 && e->out.dtype == GL_F16 &&
                 e->alpha == 1 && !e->c.data;
     return half ? CUBLAS_COMPUTE_16F : CUBLAS_COMPUTE_32F;
-}
-
-static uint64_t allowed_instructions(int64_t compute) {
-    uint64_t narrow = CUBLASLT_NUMERICAL_IMPL_FLAGS_HMMA | CUBLASLT_NUMERICAL_IMPL_FLAGS_IMMA;
-    return compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_32F_PEDANTIC ? ~narrow
-                                                                                   : ~0ull;
 }
 
 static void sign_matrix(signature *s, int which, gl_matrix x, int64_t rows, int64_t cols) {
@@ -104,7 +103,7 @@ static void sign_matrix(signature *s, int which, gl_matrix x, int64_t rows, int6
 }
 
 static bool describe(const signature *s, const void *bias, descriptors *d) {
-    cudaDataType scale = s->compute == CUBLAS_COMPUTE_64F   ? CUDA_R_64F
+    cudaDataType scale = s->matrices[A].type == CUDA_R_64F  ? CUDA_R_64F
                          : s->compute == CUBLAS_COMPUTE_16F ? CUDA_R_16F
                                                             : CUDA_R_32F;
     cublasLtMatmulDesc_t op = &d->operation;
@@ -137,13 +136,12 @@ static void ask_heuristic(cublasLtHandle_t handle, const signature *s, descripto
                           cublasLtMatmulHeuristicResult_t *found) {
     cublasLtMatmulPreferenceOpaque_t wish;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    uint64_t instructions = allowed_instructions(s->compute);
+
     bool failed =
         lt.init_preference(&wish, sizeof wish) ||
         lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &s->workspace_limit,
                           8) ||
-        lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, 4) ||
-        lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_IMPL_MASK, &instructions, 8);
+        lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, 4);
     for (int i = 0; i < MATRICES && !failed; i++) {
         uint32_t alignment = (uint32_t)s->matrices[i].alignment;
         failed =
@@ -205,7 +203,7 @@ static cublasStatus_t launch(const gl_queue *q, const gl_gemm_problem *p, const 
     if (s->compute == CUBLAS_COMPUTE_16F) {
         alpha.f16 = HALF_ONE;
         beta.f16 = 0;
-    } else if (s->compute != CUBLAS_COMPUTE_64F) {
+    } else if (p->a.dtype != GL_F64) {
         alpha.f32 = (float)e->alpha;
         beta.f32 = (float)e->beta;
     }

@@ -13,7 +13,7 @@ void gl_cuda_set_memory_limit(int device, int64_t bytes) { limits[device] = (uin
 
 int64_t gl_cuda_memory_limit(int device) { return (int64_t)(limits[device] - 1); }
 
-gl_status gl_cuda_take_scratch(const gl_queue *q, int64_t bytes, void **memory) {
+static gl_status from_pool(const gl_queue *q, int64_t bytes, void **memory) {
     const gl_device *d = gl_device_of(q);
     *memory = 0;
     if (bytes == 0) return GL_OK;
@@ -27,14 +27,54 @@ gl_status gl_cuda_take_scratch(const gl_queue *q, int64_t bytes, void **memory) 
                    bytes, q->device);
 }
 
+/* Allocating and freeing in stream order cost a small product a tenth of its time, so the legacy
+ * default stream, which is never destroyed, keeps one block. A call has it while it queues work. */
+typedef struct {
+    atomic_bool taken;
+    void *_Atomic memory;
+    int64_t bytes;
+} kept_block;
+
+enum { MOST_KEPT_BYTES = 64 << 20 };
+
+static kept_block kept[GL_MAX_DEVICES];
+
+static void drop(kept_block *block) {
+    void *memory = atomic_exchange(&block->memory, 0);
+    if (memory) gl_cuda_ignore(cudaFreeAsync(memory, 0));
+    block->bytes = 0;
+}
+
+gl_status gl_cuda_take_scratch(const gl_queue *q, int64_t bytes, void **memory) {
+    kept_block *block = &kept[q->device];
+    if (q->stream || bytes == 0 || bytes > MOST_KEPT_BYTES || atomic_exchange(&block->taken, true))
+        return from_pool(q, bytes, memory);
+    if (bytes <= block->bytes) {
+        *memory = block->memory;
+        return GL_OK;
+    }
+    drop(block);
+    gl_status status = from_pool(q, bytes, memory);
+    block->memory = *memory;
+    if (status == GL_OK)
+        block->bytes = bytes;
+    else
+        block->taken = false;
+    return status;
+}
+
 void gl_cuda_return_scratch(const gl_queue *q, void *memory) {
-    if (memory) gl_cuda_ignore(cudaFreeAsync(memory, q->stream));
+    if (!memory) return;
+    if (memory == kept[q->device].memory)
+        kept[q->device].taken = false;
+    else
+        gl_cuda_ignore(cudaFreeAsync(memory, q->stream));
 }
 
 gl_status gl_cuda_allocate(const gl_queue *q, int64_t bytes, void **memory) {
-    if (!q->capturing) return gl_cuda_take_scratch(q, bytes, memory);
+    if (!q->capturing) return from_pool(q, bytes, memory);
     gl_queue outside = {.device = q->device, .stream = gl_device_of(q)->up};
-    GL_TRY(gl_cuda_take_scratch(&outside, bytes, memory));
+    GL_TRY(from_pool(&outside, bytes, memory));
     return gl_cuda_check(cudaStreamSynchronize(outside.stream), "allocating memory");
 }
 
@@ -76,6 +116,11 @@ void gl_cuda_free(int device, void *memory) {
 }
 
 gl_status gl_cuda_empty_cache(const gl_queue *q) {
+    kept_block *block = &kept[q->device];
+    if (!atomic_exchange(&block->taken, true)) {
+        drop(block);
+        block->taken = false;
+    }
     free_postponed(q->device, 0);
     GL_TRY(gl_cuda_synchronize(q));
     GL_CUDA_TRY(cudaMemPoolTrimTo(gl_device_of(q)->pool, 0), "releasing memory");

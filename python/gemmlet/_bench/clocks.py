@@ -14,8 +14,8 @@ from .peers import optional
 
 Call = Callable[[], Any]
 
-EVENT_ROUNDS = 25
-EVENT_SECONDS = 0.04  # for each contender
+EVENT_ROUNDS = 20
+EVENT_SECONDS = 0.03  # for each contender
 WALL_ROUNDS = 3
 WALL_SECONDS = 0.15
 FLUSH_BYTES = 1 << 30
@@ -36,20 +36,22 @@ class EventClock:
 
     def __call__(self, calls: Mapping[str, Call], effort: float) -> dict[str, float]:
         stream = self._cuda.current_stream()
-        events = {name: [self._cuda.Event(enable_timing=True) for _ in range(2)] for name in calls}
+        events = [[self._cuda.Event(enable_timing=True) for _ in "ab"] for _ in 2 * list(calls)]
         samples: dict[str, list[float]] = {name: [] for name in calls}
         running = list(calls)
         for done in range(1, max(3, round(EVENT_ROUNDS * effort)) + 1):
-            for name in running:
-                start, end = events[name]
+            # A call early in a round takes up to a microsecond longer than the same call late in
+            # it, so a round goes there and back, and a sample is the mean of the two.
+            turns = list(zip(running + running[::-1], events, strict=False))
+            for name, (start, end) in turns:
                 self._flush.sum()
                 start.record(stream)
                 calls[name]()
                 end.record(stream)
             stream.synchronize()
             for name in running:
-                start, end = events[name]
-                samples[name].append(start.elapsed_time(end) / 1e3)
+                both = [start.elapsed_time(end) for turn, (start, end) in turns if turn == name]
+                samples[name].append(sum(both) / 2e3)
             if done >= 3:
                 running = [name for name in running if sum(samples[name]) < EVENT_SECONDS * effort]
         return {name: median(times) for name, times in samples.items()}
