@@ -45,7 +45,7 @@ if(cuda)
     string(REGEX MATCHALL "[0-9]+" archs "${GEMMLET_CUDA_ARCHS}")
   else()
     set(archs 75 80 90 100 120)
-    set(ptx 75-virtual)
+    set(ptx 90-virtual) # for later GPUs, whose plans count on what 9.0 can do
   endif()
   list(TRANSFORM archs APPEND -real OUTPUT_VARIABLE machine_code)
 

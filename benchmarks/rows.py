@@ -10,6 +10,8 @@ from gemmlet._bench.workloads import (
     Row,
     distances,
     half_conversion,
+    interleaved_batch,
+    mixed_product,
     one_call,
     placement,
     product,
@@ -113,6 +115,10 @@ def awkward_shapes() -> Iterator[Row]:
     yield product(4096, 50257, 768, "float16").bar(cuBLAS=3)
     yield cube(4095, "bfloat16", "NT").bar(cuBLAS=2.5)
     yield product(3001, 5003, 4099, "float16", "TN").bar(cuBLAS=2.5)
+    yield mixed_product(4096, "float16", "float32").bar(PyTorch=3.2)
+    yield mixed_product(4096, "float32", "float16").bar(PyTorch=3.2)
+    yield interleaved_batch(16, 1 << 14, 256, 8).bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+    yield interleaved_batch(1 << 19, 8, 8, 8).bar(floor=0.65)
     yield product_list(2000, 8, 128).bar(PyTorch=8).chart()
 
 

@@ -121,6 +121,43 @@ def tiny_batch(
     return product(m, n, k, dtype, layout, batch=batch, floor=True)
 
 
+def interleaved_batch(batch: int, m: int, n: int, k: int) -> Row:
+    """A batch whose `a` and result are stored as (m, batch, ...), as a product quantiser's are."""
+
+    def build(arena: Arena) -> Trial:
+        a = arena.random((m, batch, k), "float32").swapaxes(0, 1)
+        b = arena.random((batch, k, n), "float32")
+        out = arena.empty((m, batch, n), "float32").swapaxes(0, 1)
+        nbytes = 4 * batch * (m * k + k * n + m * n)
+        return Trial(
+            partial(gl.gemm_batched, a, b, out=out),
+            arena.product_peers(a, b, out),
+            product_check(arena, a, b, "float32"),
+            [out],
+            limits=arena.floor(nbytes),
+            nbytes=nbytes,
+        )
+
+    return Row(f"{_product_name(m, n, k, 'float32', batch=batch)}, interleaved", build)
+
+
+def mixed_product(n: int, a_dtype: str, out_dtype: str) -> Row:
+    """A product with a float32 `b`. cuBLAS has no such types, so PyTorch casts round it."""
+
+    def build(arena: Arena) -> Trial:
+        a, b = arena.random((n, n), a_dtype), arena.random((n, n), "float32")
+        out = arena.empty((n, n), out_dtype)
+        return Trial(
+            partial(gl.gemm, a, b, out=out),
+            {"PyTorch": lambda: arena.cast(arena.cast(a, "float32") @ b, out_dtype)},
+            product_check(arena, a, b, out_dtype),
+            [out],
+            flops=2 * n**3,
+        )
+
+    return Row(f"{a_dtype} times float32 {n}³, {out_dtype} result", build)
+
+
 def distances(m: int, n: int, k: int) -> Row:
     """Squared distances between m and n points, on PyTorch tensors."""
 
