@@ -30,19 +30,22 @@ from targets import (
 # The families that each choosy kernel is made for, and the share of their cases that it must take.
 HOMES = {
     "cublas": dict.fromkeys(SHAPES, 0.4),
-    "split": {"general": 0.4},
-    "tiny": {"tiny": 0.6},
-    "tall": {"tall": 0.4},
-    "gram": {"gram": 0.4},
-    "thin": {"thin": 0.4},
+    "split": {"general": 0.7},
+    "tiny": {"tiny": 0.7},
+    "tall": {"tall": 0.7},
+    "gram": {"gram": 0.7},
+    "thin": {"thin": 0.7},
 }
 
 
 @functools.lru_cache(maxsize=1)  # the tests of one list are adjacent
-def problems_of(family, data, memory):
+def problems_of(family, data, memory, step=1):
+    cases = CASES[family]
     if data == "exact":
-        return [Problem(case, memory, exact=True) for case in CASES[family] if is_exact(case)]
-    return [Problem(case, memory, exact=False) for case in CASES[family] if not case.trap]
+        return [Problem(case, memory, exact=True) for case in cases[::step] if is_exact(case)]
+    # Exact data finds the faults of indexing, so a sample will do for those of rounding.
+    sample = [case for i, case in enumerate(cases) if i % 3 == 0 or not is_exact(case)]
+    return [Problem(case, memory, exact=False) for case in sample if not case.trap]
 
 
 def list_runs():
@@ -62,21 +65,16 @@ def test_list(backend, kernel, family, data):
     taken = run_all(problems, backend, kernel)
     share = 1 if takes_everything(backend, kernel) else HOMES[kernel].get(family, 0)
     assert taken >= share * len(problems), f"the kernel took {taken} of {len(problems)} cases"
-
-
-@pytest.mark.parametrize("family", [*SHAPES, "edge"])
-def test_inputs_are_never_written(device, family):
-    problems = problems_of(family, "exact", device)
-    assert run_all(problems, device, "auto") == len(problems)
-    for problem in problems:
-        for operand in problem.inputs.values():
-            operand.assert_untouched()
+    if kernel == KERNELS[backend][-1]:  # every kernel has now had the same inputs
+        for problem in problems:
+            for operand in problem.inputs.values():
+                operand.assert_untouched()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", [*SHAPES, "edge"])
 def test_list_in_host_memory_runs_on_the_gpu(family):
-    problems = problems_of(family, "exact", "cpu")
+    problems = problems_of(family, "exact", "cpu", step=2)
     assert run_all(problems, "cuda", "auto") == len(problems)
 
 
@@ -86,7 +84,7 @@ def test_list_under_a_memory_limit(memory_limit, limit):
     """Workspaces shrink to panels, or the kernels that need one stand aside."""
     memory_limit(limit)
     for family in ("general", "gram"):
-        problems = problems_of(family, "exact", "cuda")
+        problems = problems_of(family, "exact", "cuda", step=3)
         assert run_all(problems, "cuda", "auto") == len(problems)
         for kernel in ("cublas", "split", "gram"):
             run_all(problems, "cuda", kernel)

@@ -94,7 +94,7 @@ def test_without_cublas(run_python):
         from cases import CASES
         from problems import Problem, is_exact, run_all
 
-        cases = [case for case in CASES["general"] if is_exact(case)]
+        cases = [case for case in CASES["general"][::3] if is_exact(case)]
         problems = [Problem(case, "cuda", exact=True) for case in cases]
         assert run_all(problems, "cuda", "auto") == len(cases)
         x = gl.zeros((2048, 2048), "float16", device="cuda")

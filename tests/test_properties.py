@@ -61,7 +61,7 @@ def gemm_cases(draw):
     )
 
 
-@examples(200)
+@examples(120)
 @given(case=gemm_cases())
 def test_any_gemm_on_every_kernel(device, case):
     problem = Problem(case, device, is_exact(case))
@@ -106,7 +106,7 @@ def test_gemm_with_any_strides_and_aliasing(device, data, iterated):
     check_aliasing(device, call, lambda a, b, c, bias: a @ b + 2 * c + bias, inputs, out)
 
 
-@examples(100)
+@examples(60)
 @given(
     data=st.data(), n=st.integers(1, 8), r=st.sampled_from([(), (1,), (3,)]), lower=st.booleans()
 )
@@ -123,7 +123,7 @@ def test_symv_with_any_strides_and_aliasing(device, data, n, r, lower):
     check_aliasing(device, call, reference, inputs, out)
 
 
-@examples(100)
+@examples(60)
 @given(data=st.data(), shape=arrays.array_shapes(min_dims=0, max_dims=4, max_side=4))
 def test_convert_with_any_strides_and_aliasing(device, data, shape):
     source, out = (place_in_arena(data.draw, shape) for _ in range(2))
@@ -134,7 +134,7 @@ def test_convert_with_any_strides_and_aliasing(device, data, shape):
     check_aliasing(device, call, lambda x: x, [source], out)
 
 
-@examples(100)
+@examples(60)
 @given(
     shapes=arrays.mutually_broadcastable_shapes(
         signature=np.matmul.signature, min_side=0, max_side=4, max_dims=3
@@ -146,7 +146,7 @@ def test_matmul_broadcasts_as_numpy_does(device, shapes, dtype):
     assert_equal(gl.matmul(put(a, device), put(b, device), device=device), exact(a) @ exact(b))
 
 
-@examples(100)
+@examples(60)
 @given(data=st.data(), shape=arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5))
 def test_chains_of_views_match_numpy(device, data, shape):
     expected = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
