@@ -15,6 +15,7 @@
 #define ISA gl_isa_avx512
 #define ISA_NAME "avx512"
 #define ISA_GFLOPS 90
+#define ISA_NARROW (&gl_isa_avx512_narrow)
 #define VECTOR_BYTES 64
 #define TILE_VECTORS 4
 #include "cpu/simd/vectors.h"

@@ -68,7 +68,7 @@ static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *p
  * result itself; otherwise in scratch, until each step of rows is finished while still in cache. */
 static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratch) {
     const gl_cpu_gemm_plan *plan = w->plan;
-    const gl_sum_kernels *kernels = gl_kernels_for(w->isa, w->sum);
+
     char *b_scratch = scratch, *a_scratch = NULL, *sums_scratch = NULL;
     if (scratch) a_scratch = scratch + plan->b_bytes, sums_scratch = a_scratch + plan->a_bytes;
     bool direct = plan->sums_bytes == 0, one_pass = p->k <= plan->step_k;
@@ -96,7 +96,7 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratc
             if (plan->pack_a) q.a = pack_rows(w, q.a, a_scratch, q.m, q.k);
             q.dst = !direct && one_pass ? sums : gl_matrix_at(sums, 0, i, 0);
             if (plan->route == GL_CPU_PACKED && q.k >= 32) q.next = next_region(p, plan, i, l);
-            (plan->dots ? kernels->dot : kernels->multiply)(&q);
+            gl_run_block(w->isa, w->sum, plan->dots, &q);
             if (last && !direct) {
                 gl_epilogue e = gl_epilogue_at(p->epilogue, 0, i, 0);
                 gl_finish(w->isa, &e, q.dst, 1, q.m, q.n);

@@ -58,20 +58,27 @@ typedef struct {
     bool swapped;
 } gl_plane;
 
-typedef struct {
+typedef struct gl_isa {
     const char *name;
     int vector_bytes, tile_bytes;
     double gflops;
+    const struct gl_isa *narrow; /* faster for rows within its tile, with the same bits; or null */
     gl_sum_kernels f32, f64;
 
     /* Converts, or copies the bits of, contiguous rows in native byte order. */
     void (*convert)(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols);
 } gl_isa;
 
-extern const gl_isa gl_isa_avx512, gl_isa_avx2, gl_isa_portable;
+extern const gl_isa gl_isa_avx512, gl_isa_avx512_narrow, gl_isa_avx2, gl_isa_portable;
 
 const gl_isa *gl_isa_in_force(void);
 
 static inline const gl_sum_kernels *gl_kernels_for(const gl_isa *isa, gl_dtype sum) {
     return sum == GL_F64 ? &isa->f64 : &isa->f32;
+}
+
+static inline void gl_run_block(const gl_isa *isa, gl_dtype sum, bool dots, const gl_block *q) {
+    if (!dots && isa->narrow && q->n * gl_dtype_size(sum) <= isa->narrow->tile_bytes)
+        isa = isa->narrow;
+    (dots ? gl_kernels_for(isa, sum)->dot : gl_kernels_for(isa, sum)->multiply)(q);
 }

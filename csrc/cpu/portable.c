@@ -5,6 +5,7 @@
 
 #define ISA gl_isa_portable
 #define ISA_NAME "portable"
+#define ISA_NARROW NULL
 #define VECTOR_BYTES 16
 #ifdef __aarch64__
 #include <arm_neon.h>

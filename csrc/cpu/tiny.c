@@ -40,8 +40,7 @@ static void multiply_step(const work *w, int64_t first, int64_t batch) {
     if (plan->pack_a)
         q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, !plan->dots && p->a.rs == 1);
     if (plan->pack_b) q.b = staged(w->isa, q.b, b, sum, batch, p->k, p->n, plan->dots);
-    const gl_sum_kernels *kernels = gl_kernels_for(w->isa, sum);
-    (plan->dots ? kernels->dot : kernels->multiply)(&q);
+    gl_run_block(w->isa, sum, plan->dots, &q);
     if (direct) return;
     gl_epilogue e = gl_epilogue_at(p->epilogue, first, 0, 0);
     gl_finish(w->isa, &e, q.dst, batch, p->m, p->n);

@@ -19,7 +19,7 @@ enum {
     PACKED_STEP_M = 8 * GL_CPU_TILE_ROWS,
     SUMS_BYTES = 4 << 20, /* the most partial sums that one thread keeps */
     MOST_SLICES = 32,     /* k is sliced until there are this many tasks, whatever the threads */
-    SYMV_IN_PLACE_VECTORS = 3, /* for more, an aligned copy of each strip pays */
+    SYMV_IN_PLACE_VECTORS = 8, /* for more, an aligned copy of each strip pays */
     SYMV_MOST_SLICES = 64,
     SYMV_SLICE_ROWS = 128, /* on average, at least: each slice costs a vector to clear and add */
 };

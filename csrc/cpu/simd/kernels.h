@@ -1,5 +1,6 @@
 /* Builds the table named ISA from the shared kernel bodies. The including file first defines
- * ISA_NAME, ISA_GFLOPS, TILE_VECTORS (2 for 16 registers, 4 for 32), and over vectors.h:
+ * ISA_NAME, ISA_GFLOPS, ISA_NARROW, TILE_VECTORS (2 for 16 registers, 4 for 32), and over
+ * vectors.h:
  *
  *   mask, first_words(count)   selects the first 1 to WORDS four-byte words
  *   load_words, store_words    touch only those words; the rest load as 0
@@ -27,6 +28,7 @@ const gl_isa ISA = {
     .vector_bytes = VECTOR_BYTES,
     .tile_bytes = TILE_VECTORS * VECTOR_BYTES,
     .gflops = ISA_GFLOPS,
+    .narrow = ISA_NARROW,
     .f32 = {multiply_f32, dot_f32, combine_f32, strip_f32, corner_f32},
     .f64 = {multiply_f64, dot_f64, combine_f64, strip_f64, corner_f64},
     .convert = convert,

@@ -42,12 +42,18 @@ INLINE int64_t TYPED(add_prefetching)(TYPED(tile) * t, vec sums[][TILE_VECTORS],
     return count;
 }
 
+/* With 16 registers, a constant that the compiler kept from tile to tile would push out a sum. */
+INLINE vec TYPED(fresh_zero)(TYPED(tile) t) {
+    bool crowded = TILE_VECTORS == 2 && t.rows * t.vectors >= 10;
+    return (vec)((words){0} + (uint32_t)(crowded ? opaque(0) : 0));
+}
+
 /* With `next`, the tile prefetches its own outputs and then its share of that region. */
 INLINE void TYPED(run_tile)(TYPED(tile) t, const gl_block *q, real *dst, cursor *next,
                             int64_t share) {
-    vec sums[GL_CPU_TILE_ROWS][TILE_VECTORS];
+    vec sums[GL_CPU_TILE_ROWS][TILE_VECTORS], zero = TYPED(fresh_zero)(t);
     UNROLLED for (int i = 0; i < t.rows; i++) {
-        UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
+        UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = zero;
     }
     t.a_rs = opaque(q->a.rs), t.a_cs = opaque(q->a.cs), t.b_rs = opaque(q->b.rs);
     int64_t left = opaque(q->k);
@@ -60,13 +66,14 @@ INLINE void TYPED(run_tile)(TYPED(tile) t, const gl_block *q, real *dst, cursor 
     do TYPED(add_term)(&t, sums);
     while (--left);
 
-    vec alpha = TYPED(splat)((real)q->alpha);
+    zero = TYPED(fresh_zero)(t);
+    vec alpha = (vec)((words)TYPED(splat)((real)q->alpha) | (words)zero);
     int64_t dst_rs = opaque(q->dst.rs);
     UNROLLED for (int i = 0; i < t.rows; i++, dst += dst_rs) {
         UNROLLED for (int v = 0; v < t.vectors; v++) {
             bool partly = t.ragged && v == t.vectors - 1;
             if (q->add) sums[i][v] += TYPED(load)(dst + v * LANES, partly, t.last);
-            TYPED(store)(dst + v * LANES, partly, t.last, TYPED(fma)(alpha, sums[i][v], (vec){0}));
+            TYPED(store)(dst + v * LANES, partly, t.last, TYPED(fma)(alpha, sums[i][v], zero));
         }
     }
 }
@@ -128,7 +135,9 @@ INLINE void TYPED(band_as)(gl_dtype stored, int rows, const gl_block *q, int64_t
     }
     switch ((n - edge + LANES - 1) / LANES) {
     case 1: TYPED(tiles)(stored, rows, 1, true, q, top, bottom, edge, n); break;
+#if TILE_VECTORS >= 2
     case 2: TYPED(tiles)(stored, rows, 2, true, q, top, bottom, edge, n); break;
+#endif
 #if TILE_VECTORS == 4
     case 3: TYPED(tiles)(stored, rows, 3, true, q, top, bottom, edge, n); break;
     case 4: TYPED(tiles)(stored, rows, 4, true, q, top, bottom, edge, n); break;
