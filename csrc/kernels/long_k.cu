@@ -83,7 +83,9 @@ __device__ __forceinline__ Tile stream_range(const Job &job, BoxIndex at, int ti
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(threads, 2) long_k_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(threads,
+                                  Tile::rows *Tile::cols * sizeof(typename Tile::S) > 64 ? 2 : 3)
+    long_k_kernel(const __grid_constant__ Job job) {
     using S = typename Tile::S;
 
 #if __CUDA_ARCH__ >= 900

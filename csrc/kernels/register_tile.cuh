@@ -139,9 +139,7 @@ template <class T, int Rows, int Cols, int Depth = 1> struct FmaTile {
 #pragma unroll
             for (int l = 0; l < Ks; l++, k = keep_apart(k + side.k_step))
 
-#pragma unroll
-                for (int first = 0; first < Count; first += packet)
-                    load_packet<T, packet>(at[first] + k, [&](int i, S v) { x[first + i][l] = v; });
+                load_packet<T, Count>(at[0] + k, [&](int i, S v) { x[i][l] = v; });
         } else {
 #pragma unroll
             for (int i = 0; i < Count; i++)
@@ -301,8 +299,7 @@ template <class F> cudaError_t with_tile(gl_dtype dtype, gl_shape_tile tile, F f
         if (tile == GL_FMA_4X4) return f((FmaTile<T, 4, 4> *)nullptr);
         if constexpr (sizeof(T) <= 4)
             if (tile == GL_QUAD_4X4) return f((FmaTile<T, 4, 4, 4> *)nullptr);
-        if constexpr (sizeof(T) == 4)
-            if (tile == GL_QUAD_8X4) return f((FmaTile<T, 8, 4, 4> *)nullptr);
+
         if constexpr (sizeof(T) == 2) {
 
             if (tile == GL_MMA_16X8) return f((MmaTile<T, 16, 8> *)nullptr);

@@ -1,6 +1,7 @@
 // Tiny batches and tall products. A block copies its boxes of a, b, c and bias to shared memory,
 // builds the finished outputs there, and copies them out. Blocks are small and many, so that one's
-// copies overlap another's arithmetic.
+// copies overlap another's arithmetic. Memory leaves time for only a few instructions a byte, so
+// whatever can be is worked out on the host, or once for a thread.
 #include "kernels/epilogue.cuh"
 #include "kernels/register_tile.cuh"
 

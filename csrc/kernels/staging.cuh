@@ -52,7 +52,7 @@ struct Staged {
     uintptr_t begin, end;         // the span of its elements
     uintptr_t first_inner;        // the origins of boxes whose chunks are all in that span
     uint64_t inner_bytes;
-    int64_t global_leap; // from a thread's chunk to its next one
+    int64_t global_leap; // from a thread's chunk to its next; along a single run, BoxStream's
     int32_t shared_leap;
     gl_image image;
     gl_dtype dtype;

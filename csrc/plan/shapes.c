@@ -5,41 +5,87 @@
 
 #include "plan/shapes_box.h"
 
-/* The thresholds, from sweeps against cuBLAS and an elementwise kernel on Hopper. */
+/* The thresholds, from sweeps against cuBLAS and an elementwise kernel on an H100. */
 enum {
-    TINY_SIDE = 32,
-    SKINNY_SIDE = 32,
-    TALL_K = 64,
-    DIRECT_MULTIPLICATIONS = 1 << 20,
-    DIRECT_OUTPUTS = 1 << 16,
-    SHORT_K_BOX_BYTES = 27 << 10,
+    SHORT_SIDE = 32,
+    MEDIUM_K = 128,           /* up to which a block holds the whole of k, if a side is short */
+    LONG_K = 300,             /* from which a block that streams k makes up for its start and end */
+    MANY_MATRICES = 512,      /* from which cuBLAS's cost for each outweighs our later start */
+    DENSE_F64_VOLUME = 20000, /* m n k from which cuBLAS's float64 tensor cores win a batch */
+    LEAST_STREAM_BYTES = 128 << 10, /* of a matrix in a batch, to be streamed */
+    TENSOR_TALL_K = 16,             /* beyond which tensor cores make a tall product a medium one */
+    DIRECT_THREADS = 1 << 17,
+    DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
+    SHORT_K_BOX_BYTES = 26 << 10,
     LONG_K_BOX_BYTES = 36 << 10,
-    LONG_K_RUN_BYTES = 512,
+    LONG_K_RUN_BYTES = 1024,
     LIST_SIDE = 1024,
     LIST_MULTIPLICATIONS = 1 << 24
 };
 
+/* What cuBLAS has to offer: tensor cores, which need aligned rows, or its float32 or float64 code.
+ */
+typedef enum { TENSOR, UNALIGNED, SINGLE, DOUBLE, RIVAL_COUNT } rival;
+
+/* Products up to this size are quickest straight from global memory. */
+static const int64_t direct_multiplications[RIVAL_COUNT] = {1 << 17, 1 << 18, 1 << 20, 1 << 19};
+
+/* A skinny product by its k: up to SHORT_SIDE; up to MEDIUM_K; or longer, with one or two short
+ * sides. */
+typedef enum { TALL, MEDIUM, THIN, GRAM, FORM_COUNT } form;
+
+/* The megabytes of operands from which we beat cuBLAS, where the shorter of m and n is up to
+ * 1, 4, 8, 16 and 32. */
+enum { NEVER = -1, WIDTH_COUNT = 5 };
+static const double least_megabytes[FORM_COUNT][RIVAL_COUNT][WIDTH_COUNT] = {
+    [TALL] = {[TENSOR] = {4, 8, 32, 12, NEVER},
+              [UNALIGNED] = {4, 8, 8, 12, 32},
+              [SINGLE] = {8, 4, 6, 12, 100},
+              [DOUBLE] = {50, 10, 32, 32, NEVER}},
+    [MEDIUM] = {[TENSOR] = {NEVER, NEVER, NEVER, NEVER, NEVER},
+                [UNALIGNED] = {40, 6, 5, 20, 32},
+                [SINGLE] = {NEVER, 16, 32, NEVER, NEVER},
+                [DOUBLE] = {NEVER, NEVER, NEVER, NEVER, NEVER}},
+    [THIN] = {[TENSOR] = {NEVER, NEVER, NEVER, NEVER, NEVER},
+              [UNALIGNED] = {32, 10, 12, 32, NEVER},
+              [SINGLE] = {NEVER, 1, 1, 8, NEVER},
+              [DOUBLE] = {NEVER, NEVER, NEVER, NEVER, NEVER}},
+    [GRAM] = {[TENSOR] = {8, 3, 3, 20, NEVER},
+              [UNALIGNED] = {8, 0.2, 0.5, 0.5, 16},
+              [SINGLE] = {40, 0.2, 0.2, 0.2, 0.2},
+              [DOUBLE] = {12, 1, 1, 1, 8}}};
+
 static bool has_tile(gl_shape_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
-    if (tile == GL_QUAD_8X4) return dtype == GL_F32;
     if (tile == GL_QUAD_4X4) return dtype != GL_F64;
-    if (tile < GL_MMA_16X8) return true;
+    if (gl_shape_of_tile(tile).lanes == 1) return true;
     return dtype == GL_F16 || (dtype == GL_BF16 && gpu->capability >= 80);
 }
 
-/* The tile that takes the fewest instructions, with a load from shared memory counted as three. */
+/* Roughly the instructions of all threads for one matrix, or one box of a large one. */
+static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t) {
+    enum { LOAD = 4, PACKET_LOAD = 1, STEP = 5, STORE = 3, PLACING = 28, SIDE = 96, DEPTH = 1024 };
+    int64_t tiles =
+        gl_ceil_div(gl_min(p->m, SIDE), t.rows) * gl_ceil_div(gl_min(p->n, SIDE), t.cols);
+    int64_t load = t.lanes == 1 && t.depth > 1 ? PACKET_LOAD : LOAD, sums = t.rows * t.cols;
+    /* With a matrix each, and those whole sectors apart, the lanes crowd into a few banks. */
+    if (p->k <= SHORT_SIDE && tiles == 1 && t.depth == 1 &&
+        p->m * p->k * gl_dtype_size(p->a.dtype) % 32 == 0)
+        load *= 4;
+    int64_t per_k = load * (t.rows + t.cols) + (t.lanes == 1 ? sums : 0) + STEP * t.lanes / t.depth;
+    return tiles * (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + STORE * sums +
+                    PLACING * (int64_t)t.lanes);
+}
+
 static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
-    int64_t m = gl_min(p->m, 96), n = gl_min(p->n, 96), k = gl_min(p->k, 1024);
-    int64_t load = gl_dtype_size(p->a.dtype) == 4 ? 3 : 4, least = INT64_MAX;
     gl_shape_tile best = GL_FMA_1X1;
-    for (gl_shape_tile tile = 0; tile < GL_SHAPE_TILE_COUNT; tile++) {
+    int64_t least = INT64_MAX;
+    for (gl_shape_tile tile = GL_FMA_1X1; tile < GL_SHAPE_TILE_COUNT; tile++) {
         gl_access access[GL_IMAGE_COUNT];
-        if (!has_tile(tile, p->a.dtype, gpu) || !gl_choose_access(p, tile, access)) continue;
-        gl_tile_shape t = gl_shape_of_tile(tile);
-        int64_t sums = t.rows * t.cols;
-        int64_t per_k = (t.depth == 4 ? 1 : load) * (t.rows + t.cols) + (t.lanes > 1 ? 12 : sums);
-        int64_t cost = gl_ceil_div(m, t.rows) * gl_ceil_div(n, t.cols) *
-                       (gl_round_up(k, t.depth) * per_k + 7 * sums + 30 * t.lanes);
-        if (cost < least) least = cost, best = tile;
+        if (!has_tile(tile, p->a.dtype, gpu)) continue;
+        int64_t cost = tile_cost(p, gl_shape_of_tile(tile));
+        if (cost >= least || !gl_choose_access(p, tile, access)) continue;
+        least = cost;
+        best = tile;
     }
     return best;
 }
@@ -47,8 +93,9 @@ static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
 static bool plan_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_method method,
                        gl_shape_plan *plan) {
     gl_gemm_problem upright = p->m < p->n ? gl_gemm_transposed(p) : *p;
-    gl_box_choice choice = {choose_tile(&upright, gpu), SHORT_K_BOX_BYTES, LONG_K_RUN_BYTES};
-    if (method == GL_SHAPE_LONG_K) choice.box_bytes = LONG_K_BOX_BYTES;
+    gl_box_choice choice = {choose_tile(&upright, gpu),
+                            method == GL_SHAPE_LONG_K ? LONG_K_BOX_BYTES : SHORT_K_BOX_BYTES,
+                            LONG_K_RUN_BYTES};
     bool planned = method == GL_SHAPE_LONG_K ? gl_plan_long_k(&upright, gpu, choice, plan)
                                              : gl_plan_short_k(&upright, gpu, choice, plan);
     plan->transposed = p->m < p->n;
@@ -56,11 +103,16 @@ static bool plan_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_met
 }
 
 static bool plan_direct(const gl_gemm_problem *p, gl_shape_plan *plan) {
-    plan->method = GL_SHAPE_DIRECT;
-    plan->transposed = !gl_is_row_major(p->epilogue.out, p->n);
-    plan->workspace_bytes = 0;
-    plan->blocks = gl_ceil_div(p->batch * p->m * p->n, GL_SHORT_K_THREADS);
-    return plan->blocks <= INT32_MAX;
+    int64_t outputs = p->batch * p->m * p->n;
+    int bits = 0;
+    while (1 << bits < GL_WARP && GL_DIRECT_ROUND << bits < p->k &&
+           outputs <= DIRECT_THREADS >> bits)
+        bits++;
+    *plan = (gl_shape_plan){.method = GL_SHAPE_DIRECT,
+                            .transposed = !gl_is_row_major(p->epilogue.out, p->n),
+                            .lane_bits = bits,
+                            .blocks = gl_ceil_div(outputs, GL_SHORT_K_THREADS >> bits)};
+    return outputs <= INT32_MAX;
 }
 
 static bool named(gl_shape_plan *plan, const char *kernel, const char *reason) {
@@ -70,7 +122,7 @@ static bool named(gl_shape_plan *plan, const char *kernel, const char *reason) {
 }
 
 static bool is_tiny(const gl_gemm_problem *p) {
-    return p->m <= TINY_SIDE && p->n <= TINY_SIDE && p->k <= TINY_SIDE;
+    return p->m <= SHORT_SIDE && p->n <= SHORT_SIDE && p->k <= SHORT_SIDE;
 }
 
 static bool plan_forced(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
@@ -88,27 +140,82 @@ static bool plan_forced(const gl_gemm_problem *p, const gl_gpu *gpu, const char 
     return false;
 }
 
+static bool is_aligned(gl_matrix x, int64_t rows, int64_t cols) {
+    int64_t leading = rows == 1 || cols == 1 ? 0 : x.cs == 1 ? x.rs : x.cs;
+    return ((uintptr_t)x.data | (uintptr_t)(leading * gl_dtype_size(x.dtype))) % GL_CHUNK_BYTES ==
+           0;
+}
+
+static rival find_rival(const gl_gemm_problem *p) {
+    if (p->a.dtype == GL_F64) return DOUBLE;
+    if (p->a.dtype == GL_F32 && p->precision != GL_TF32) return SINGLE;
+    if (is_aligned(p->a, p->m, p->k) && is_aligned(p->b, p->k, p->n) &&
+        is_aligned(p->epilogue.out, p->m, p->n))
+        return TENSOR;
+    return p->a.dtype == GL_F32 ? SINGLE : UNALIGNED;
+}
+
+static bool is_little_work(const gl_gemm_problem *p, rival against) {
+    /* With one row or column nothing is read twice, so staging gains little. */
+    bool is_vector = gl_min(p->m, p->n) == 1 && against >= SINGLE;
+    int64_t most = is_vector ? DIRECT_VECTOR_MULTIPLICATIONS : direct_multiplications[against];
+    return p->k <= LONG_K && p->batch * p->m * p->n <= most / p->k;
+}
+
+static bool batch_beats_cublas(const gl_gemm_problem *p) {
+    return p->batch >= MANY_MATRICES &&
+           (p->a.dtype != GL_F64 || p->m * p->n * p->k < DENSE_F64_VOLUME);
+}
+
+static bool skinny_beats_cublas(const gl_gemm_problem *p, form shape, rival against) {
+    /* cuBLAS cannot broadcast c, and a further pass over a tall result costs as much again. */
+    const gl_matrix *c = &p->epilogue.c;
+    if (shape == TALL && c->data && ((p->m > 1 && !c->rs) || (p->n > 1 && !c->cs))) return true;
+    int64_t width = gl_min(p->m, p->n);
+    int column = (width > 1) + (width > 4) + (width > 8) + (width > 16);
+    double size = (double)gl_dtype_size(p->a.dtype), k = (double)p->k;
+    double input_bytes = (double)(p->m + p->n) * k * size;
+    if (shape >= THIN && p->batch > 1 && input_bytes < LEAST_STREAM_BYTES) return false;
+    if (shape == THIN && p->k < (width <= 8 ? LONG_K : 2 * LONG_K)) return false;
+    if (shape == TALL && width > 4 && p->k > TENSOR_TALL_K &&
+        (against == TENSOR || against == DOUBLE))
+        shape = MEDIUM;
+    double bytes = (double)p->batch * (input_bytes + (double)(p->m * p->n) * size);
+    double least = least_megabytes[shape][against][column];
+    return least != NEVER && bytes >= 1e6 * least;
+}
+
 bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                     gl_shape_plan *plan) {
     if (p->a.dtype != p->b.dtype) return false;
     if (kernel) return plan_forced(p, gpu, kernel, plan);
+    if (gl_min(p->m, p->n) > SHORT_SIDE) return false;
 
-    int64_t outputs = p->batch * p->m * p->n;
-    if (is_tiny(p)) {
-        if (outputs <= DIRECT_OUTPUTS && outputs * p->k <= DIRECT_MULTIPLICATIONS)
-            return plan_direct(p, plan) &&
-                   named(plan, "tiny", "so little work that the cheapest launch wins");
-        return (plan_boxes(p, gpu, GL_SHAPE_SHORT_K, plan) || plan_direct(p, plan)) &&
-               named(plan, "tiny", "no side is over 32, so a block takes many matrices at once");
+    bool both_short = gl_max(p->m, p->n) <= SHORT_SIDE;
+    form shape = p->k <= SHORT_SIDE ? TALL : p->k <= MEDIUM_K ? MEDIUM : both_short ? GRAM : THIN;
+    const char *name = is_tiny(p) ? "tiny" : both_short ? "gram" : shape == THIN ? "thin" : "tall";
+    rival against = find_rival(p);
+    if (is_little_work(p, against))
+        return plan_direct(p, plan) &&
+               named(plan, name, "there is so little work that the lightest kernel wins");
+
+    if (both_short && p->k <= SHORT_K_BOX_BYTES / (p->m + p->n) / gl_dtype_size(p->a.dtype) &&
+        (p->batch >= MANY_MATRICES || shape <= MEDIUM)) {
+        if (gpu->has_cublas && !batch_beats_cublas(p)) return false;
+        return (plan_boxes(p, gpu, GL_SHAPE_SHORT_K, plan) ||
+                (is_tiny(p) && plan_direct(p, plan))) &&
+               named(plan, name, "the matrices are so small that a block takes them whole");
     }
-    if (gl_min(p->m, p->n) > (gl_dtype_size(p->a.dtype) == 2 ? SKINNY_SIDE : 16)) return false;
-    if (p->k <= TALL_K)
-        return plan_boxes(p, gpu, GL_SHAPE_SHORT_K, plan) &&
-               named(plan, "tall", "one operand is small, so the other is streamed past it");
-    if (!plan_boxes(p, gpu, GL_SHAPE_LONG_K, plan)) return false;
-    if (gl_max(p->m, p->n) <= SKINNY_SIDE)
-        return named(plan, "gram", "the result is small and k is long, so k is shared out");
-    return named(plan, "thin", "one side is short, so the large operand is read just once");
+    if (gpu->has_cublas && !skinny_beats_cublas(p, shape, against)) return false;
+    if (!plan_boxes(p, gpu, shape <= MEDIUM ? GL_SHAPE_SHORT_K : GL_SHAPE_LONG_K, plan))
+        return false;
+    /* With a chunk for every element of the large operand, it is cheaper to repack it. */
+    const gl_image *large = &plan->images[GL_IMAGE_A];
+    if (gpu->has_cublas && large->run.axis == GL_IMAGE_AXES && large->outer.count > 1) return false;
+    return named(plan, name,
+                 shape <= MEDIUM ? "one operand is small, so the other is streamed past it"
+                 : shape == GRAM ? "the result is small and k is long, so k is shared out"
+                                 : "one side is short, so the large operand is read just once");
 }
 
 static bool has_narrow_strides(gl_matrix x, int64_t rows, int64_t cols) {

@@ -10,15 +10,14 @@
 #include "plan/shapes_image.h"
 
 typedef enum {
-    GL_SHAPE_DIRECT,  /* a thread an output, straight from global memory */
+    GL_SHAPE_DIRECT,  /* a few lanes an output, straight from global memory */
     GL_SHAPE_SHORT_K, /* a block holds the whole of k for its box of outputs */
     GL_SHAPE_LONG_K   /* a block streams a range of k past its box of outputs */
 } gl_shape_method;
 
 /* The outputs that a worker keeps in registers. The worker is a thread for an FMA tile, and a warp
- * for an MMA tile, which takes 16-bit inputs only. A quad tile is an FMA tile that loads packets of
- * four elements, which both inputs must have; it does not take float64, and the larger one takes
- * float32 alone. */
+ * for an MMA tile, which takes 16-bit inputs only. The quad is an FMA tile that loads packets of
+ * four elements, which both inputs must have; it does not take float64. */
 typedef enum {
     GL_FMA_1X1,
     GL_FMA_2X2,
@@ -26,7 +25,6 @@ typedef enum {
     GL_FMA_4X1,
     GL_FMA_4X4,
     GL_QUAD_4X4,
-    GL_QUAD_8X4,
 
     GL_MMA_16X8,
     GL_MMA_16X16,
@@ -42,6 +40,7 @@ enum { GL_BOX_BATCH, GL_BOX_M, GL_BOX_N, GL_BOX_K, GL_BOX_AXES };
 enum { GL_IMAGE_A, GL_IMAGE_B, GL_IMAGE_C, GL_IMAGE_BIAS, GL_IMAGE_OUT, GL_IMAGE_COUNT };
 
 enum {
+    GL_DIRECT_ROUND = 8, /* the products that a lane loads at once */
     GL_SHORT_K_THREADS = 128,
     GL_SHORT_K_LOADERS = 64, /* the threads that copy one input */
     GL_LONG_K_THREADS = 256,
@@ -73,6 +72,7 @@ typedef struct {
     gl_access access[GL_IMAGE_COUNT];
     int64_t blocks;
     int32_t shared_bytes, shared_limit;
+    int32_t lane_bits; /* direct: log2 of the lanes that share an output */
     int32_t splits;    /* blocks that share a long k, and meet in the workspace */
     bool b_mirrors_a;  /* b is a's transpose, and is read from a's image */
     bool early_launch; /* the sum over splits may be launched before they end */

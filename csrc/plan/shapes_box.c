@@ -10,24 +10,23 @@ enum {
     PLACING_COST = 1,
     TURN_COST = 2,
     INTERLEAVED_RUN_BYTES = 256,
+    BYTES_PER_SPARE_CYCLE = 96, /* for each image, of a sixth of the time that memory takes */
     LINE_BYTES = 128,
     LONG_K_BOX_COLS = 32,
-    LONG_K_BLOCKS_PER_SM = 2,        /* what the registers allow */
+    LONG_K_BLOCKS_PER_SM = 2,
     SHARED_BYTES_RESERVED = 1 << 10, /* by the driver, for each block */
     LEAST_STAGE_BYTES = 16 << 10,    /* or else a block has a multiprocessor to itself */
     LEAST_BOXES_PER_SPLIT = 2,
-    MAX_WAVES = 4,
-    /* Below this many multiplications, bank conflicts cost less than the search for a padding. */
-    LEAST_WORK_TO_PAD = 1 << 22
+    MAX_WAVES = 4
 };
 
 gl_tile_shape gl_shape_of_tile(gl_shape_tile tile) {
     static const gl_tile_shape shapes[GL_SHAPE_TILE_COUNT] = {
-        [GL_FMA_1X1] = {1, 1, 1, 1, 0, 0, 0},      [GL_FMA_2X2] = {2, 2, 1, 1, 0, 0, 0},
-        [GL_FMA_3X3] = {3, 3, 1, 1, 0, 0, 0},      [GL_FMA_4X1] = {4, 1, 1, 1, 0, 0, 0},
-        [GL_FMA_4X4] = {4, 4, 1, 1, 0, 0, 0},      [GL_QUAD_4X4] = {4, 4, 4, 1, 4, 4, 4},
-        [GL_QUAD_8X4] = {8, 4, 4, 1, 4, 4, 4},     [GL_MMA_16X8] = {16, 8, 8, 32, 2, 8, 2},
-        [GL_MMA_16X16] = {16, 16, 8, 32, 2, 8, 2}, [GL_MMA_32X16] = {32, 16, 8, 32, 2, 8, 2}};
+        [GL_FMA_1X1] = {1, 1, 1, 1, 0, 0, 0},     [GL_FMA_2X2] = {2, 2, 1, 1, 0, 0, 0},
+        [GL_FMA_3X3] = {3, 3, 1, 1, 0, 0, 0},     [GL_FMA_4X1] = {4, 1, 1, 1, 0, 0, 0},
+        [GL_FMA_4X4] = {4, 4, 1, 1, 0, 0, 0},     [GL_QUAD_4X4] = {4, 4, 4, 1, 4, 4, 4},
+        [GL_MMA_16X8] = {16, 8, 8, 32, 2, 8, 2},  [GL_MMA_16X16] = {16, 16, 8, 32, 2, 8, 2},
+        [GL_MMA_32X16] = {32, 16, 8, 32, 2, 8, 2}};
     return shapes[tile];
 }
 
@@ -63,7 +62,7 @@ bool gl_choose_access(const gl_gemm_problem *p, gl_shape_tile tile,
                        has_packets(*x, p->batch, p->m, p->n, shape.outputs);
         access[i] = packets ? GL_PACKETS_ACROSS : GL_BY_ELEMENT;
     }
-    return shape.lanes > 1 || !shape.along_k ||
+    return tile != GL_QUAD_4X4 ||
            (access[GL_IMAGE_A] != GL_BY_ELEMENT && access[GL_IMAGE_B] != GL_BY_ELEMENT);
 }
 
@@ -151,9 +150,12 @@ static int64_t plan_images(const gl_gemm_problem *p, int count, int loaders, gl_
         find_fma_lanes(plan, tile, &at);
     int64_t whole[GL_BOX_AXES] = {p->batch, p->m, p->n, p->k};
     int64_t tiles = plan->box.part[GL_BOX_BATCH] * plan->box.repeats * tiles_in_matrix(&plan->box);
-    if ((double)p->batch * (double)p->m * (double)p->n * (double)p->k < LEAST_WORK_TO_PAD)
-        tiles = 0;
-    int64_t k = size[GL_BOX_K], sums = tile.rows * tile.cols;
+
+    int64_t k = size[GL_BOX_K], sums = tile.rows * tile.cols, batch = size[GL_BOX_BATCH];
+    int64_t elements = (p->a.bs ? batch : 1) * size[GL_BOX_M] * k +
+                       (p->b.bs ? batch : 1) * k * size[GL_BOX_N] +
+                       (count > GL_IMAGE_OUT) * batch * size[GL_BOX_M] * size[GL_BOX_N];
+    int64_t spare_cycles = elements * gl_dtype_size(p->a.dtype) / BYTES_PER_SPARE_CYCLE;
     const struct {
         const gl_matrix *matrix;
         int row_axis, col_axis;
@@ -181,7 +183,8 @@ static int64_t plan_images(const gl_gemm_problem *p, int count, int loaders, gl_
                                     {at.matrix, operands[i].rows, operands[i].cols},
                                     access_bytes,
                                     tiles * operands[i].elements_per_tile *
-                                        gl_max(access_bytes / 4, 1) / GL_WARP / packet};
+                                        gl_max(access_bytes / 4, 1) / GL_WARP / packet,
+                                    spare_cycles};
         if (!gl_plan_image(&request, &plan->images[i])) return 0;
         plan->images[i].offset = (int32_t)bytes;
         bytes += plan->images[i].bytes;
@@ -208,24 +211,24 @@ static int64_t interleaved_matrices(gl_matrix x) {
 }
 
 /* Takes close to `limit` units along the cut's axis, in parts that keep the workers busy. */
-static void share_out(box_cut *cut, int64_t limit, int64_t unit, int64_t tiles_per_unit,
-                      gl_tile_shape tile) {
-    int64_t most = gl_min(limit, gl_max(1, GL_SHORT_K_THREADS / tile.lanes / tiles_per_unit));
-    int64_t per_warp = GL_WARP / tile.lanes;
-    /* One part of any size, which may take the workers several turns; or repeats of a smaller one.
-     */
-    int64_t units = limit, repeats = 1;
-    int64_t cost =
-        BOX_COST + gl_ceil_div(limit * tiles_per_unit, per_warp) * (PLACING_COST + TURN_COST);
-    for (int more = 0; more < 2; more++) {
-        int64_t other_repeats = limit / most + more, other = gl_min(most, limit / other_repeats);
-        int64_t other_cost = BOX_COST + gl_ceil_div(other * tiles_per_unit, per_warp) *
-                                            (PLACING_COST + TURN_COST * other_repeats);
-        if (other_cost * units * repeats >= cost * other * other_repeats) continue;
-        units = other, repeats = other_repeats, cost = other_cost;
+static void share_out(box_cut *cut, int64_t limit, int64_t whole, int64_t unit,
+                      int64_t tiles_per_unit, gl_tile_shape tile) {
+    int64_t per_warp = GL_WARP / tile.lanes, roomy = gl_min(whole, limit + limit / 12);
+    int64_t most = gl_min(roomy, gl_max(1, GL_SHORT_K_THREADS / tile.lanes / tiles_per_unit));
+    /* One part, which may take the workers several turns; or repeats of a smaller one. */
+    int64_t repeats[] = {1, roomy / most, roomy / most + 1};
+    int64_t best_cost = 1, best_units = 0;
+    for (int i = 0; i < 3; i++) {
+        int64_t units = i ? gl_min(most, roomy / repeats[i]) : limit;
+        if (units > GL_WARP) units -= units % 8; /* for boxes that start on whole sectors */
+        int64_t cost = BOX_COST + gl_ceil_div(units * tiles_per_unit, per_warp) *
+                                      (PLACING_COST + TURN_COST * repeats[i]);
+        if (cost * best_units >= best_cost * units * repeats[i]) continue;
+        best_cost = cost;
+        best_units = units * repeats[i];
+        cut->part[cut->axis] = units * unit;
+        cut->repeats = repeats[i];
     }
-    cut->part[cut->axis] = units * unit;
-    cut->repeats = repeats;
 }
 
 static box_cut cut_tall_box(const gl_gemm_problem *p, gl_tile_shape tile, int64_t bytes) {
@@ -240,12 +243,13 @@ static box_cut cut_tall_box(const gl_gemm_problem *p, gl_tile_shape tile, int64_
     if (p->m <= GL_WARP || (p->m <= bytes && box_bytes(p, batch, p->m, n) <= bytes)) {
         int64_t first = box_bytes(p, 1, p->m, n), further = box_bytes(p, 2, p->m, n) - first;
         int64_t limit = gl_min(p->batch, 1 + gl_max(0, bytes - first) / further);
-        share_out(&cut, limit, 1, gl_ceil_div(p->m, tile.rows) * tiles_n, tile);
+        share_out(&cut, limit, p->batch, 1, gl_ceil_div(p->m, tile.rows) * tiles_n, tile);
     } else {
         int64_t first = box_bytes(p, batch, 1, n), further = box_bytes(p, batch, 2, n) - first;
         int64_t rows = gl_min(p->m, 1 + gl_max(bytes - first, bytes / 2) / further);
         cut.axis = GL_BOX_M;
-        share_out(&cut, gl_max(1, rows / tile.rows), tile.rows, tiles_n * batch, tile);
+        share_out(&cut, gl_max(1, rows / tile.rows), p->m / tile.rows, tile.rows, tiles_n * batch,
+                  tile);
     }
     return cut;
 }
@@ -276,6 +280,9 @@ bool gl_plan_short_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice 
     double spread = (double)p->batch * (double)gl_dtype_size(p->a.dtype) *
                     ((double)(p->m + p->k) * (double)p->n + (double)p->m * (double)p->k) /
                     (gpu->multiprocessors * SHORT_K_BLOCKS_PER_SM);
+    /* Every block reads the small operand of a tall product, so it needs enough other work. */
+    if (gl_max(p->m, p->n) > GL_WARP)
+        spread += 2.0 * (double)(gl_min(p->m, p->n) * p->k * gl_dtype_size(p->a.dtype));
     int64_t bytes = spread < (double)choice.box_bytes ? (int64_t)spread : choice.box_bytes;
     *plan = (gl_shape_plan){
         .method = GL_SHAPE_SHORT_K, .tile = choice.tile, .box.slices = 1, .splits = 1};
@@ -287,7 +294,7 @@ bool gl_plan_short_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice 
         int64_t shared = plan_images(p, GL_IMAGE_COUNT, GL_SHORT_K_LOADERS, plan);
         if (!shared || plan->blocks > INT32_MAX) return false;
         plan->shared_bytes = (int32_t)shared;
-        if (shared <= choice.box_bytes * 9 / 8 || bytes < LEAST_BOX_BYTES)
+        if (shared <= choice.box_bytes * 19 / 16 || bytes < LEAST_BOX_BYTES)
             return shared <= SHORT_K_SHARED_LIMIT;
         bytes = bytes * choice.box_bytes / shared;
     }
@@ -324,34 +331,36 @@ static int64_t choose_splits(const gl_shape_plan *plan, const gl_gpu *gpu, int64
     return best;
 }
 
+/* Close to `wanted` rows, of so many tiles that a whole number of slices takes all workers. */
+static int64_t long_k_rows(int64_t whole, int64_t wanted, int64_t tile_rows, int64_t most_tiles_m) {
+    int64_t tiles_m = most_tiles_m;
+    while (tiles_m / 2 * tile_rows >= wanted * 3 / 4) tiles_m /= 2;
+    int64_t rows = tiles_m * tile_rows;
+    if (whole < 2 * rows && whole <= most_tiles_m * tile_rows) return whole;
+    return even_side(whole, rows, rows % 32 ? tile_rows : 32);
+}
+
 bool gl_plan_long_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice choice,
                     gl_shape_plan *plan) {
     gl_tile_shape tile = gl_shape_of_tile(choice.tile);
     int64_t element = gl_dtype_size(p->a.dtype), sum = gl_dtype_size(gl_gemm_sum_dtype(p));
-    int64_t most_tiles = GL_LONG_K_THREADS / tile.lanes;
     int64_t n = even_side(p->n, LONG_K_BOX_COLS, tile.cols);
-    int64_t tiles_n = gl_ceil_div(n, tile.cols);
+    int64_t most_tiles_m = GL_LONG_K_THREADS / tile.lanes / gl_ceil_div(n, tile.cols);
     bool along_k = gl_abs(p->a.cs) <= gl_abs(p->a.rs);
+    int64_t rows = along_k ? choice.box_bytes / choice.run_bytes : choice.run_bytes / element;
     /* b is read again for every box, so a's share should be several times as large. */
-    int64_t rows =
-        gl_max(along_k ? choice.box_bytes / choice.run_bytes : choice.run_bytes / element, 4 * n);
-    int64_t groups = 1;
-    while (most_tiles / (2 * groups) / tiles_n * tile.rows >= rows * 3 / 4) groups *= 2;
-    int64_t m = most_tiles / groups / tiles_n * tile.rows;
-    if (p->m < 2 * m && gl_ceil_div(p->m, tile.rows) * tiles_n <= most_tiles)
-        m = p->m;
-    else
-        m = even_side(p->m, m, m % 32 ? tile.rows : 32);
-    groups = most_tiles / (gl_ceil_div(m, tile.rows) * tiles_n);
+    rows = gl_max(rows, gl_min(8 * n, gl_max(4 * n, 64)));
+    int64_t m = long_k_rows(p->m, rows, tile.rows, most_tiles_m);
+    int64_t slices = most_tiles_m / gl_ceil_div(m, tile.rows);
 
     *plan = (gl_shape_plan){.method = GL_SHAPE_LONG_K, .tile = choice.tile};
     if (!gl_choose_access(p, choice.tile, plan->access)) return false;
-    plan->box.slices = (int32_t)groups;
+    plan->box.slices = (int32_t)slices;
     plan->b_mirrors_a = mirrors(p) && m == p->m && n == p->n;
     plan->shared_limit = (int32_t)gpu->shared_bytes;
     plan->early_launch = gpu->has_wgmma;
     /* A multiple of 8 keeps a run's address modulo 16 the same in every stage. */
-    int64_t k_unit = (int64_t)plan->box.slices * tile.depth;
+    int64_t k_unit = slices * tile.depth;
     while (k_unit % 8) k_unit *= 2;
     /* Runs of whole cache lines, where that costs the slices nothing. */
     if (along_k && LINE_BYTES / element % k_unit == 0) k_unit = LINE_BYTES / element;
@@ -376,7 +385,7 @@ bool gl_plan_long_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice c
         gl_image *a = &plan->images[GL_IMAGE_A];
         plan->images[GL_IMAGE_B] = (gl_image){.step = {0, a->step[2], a->step[1]}};
     }
-    plan->shared_bytes = (int32_t)gl_max(stage * GL_LONG_K_STAGES, groups * m * n * sum);
+    plan->shared_bytes = (int32_t)gl_max(stage * GL_LONG_K_STAGES, slices * m * n * sum);
 
     int64_t split_bytes = plan->blocks * m * n * sum;
     plan->splits = (int32_t)choose_splits(plan, gpu, split_bytes);

@@ -127,9 +127,11 @@ bool gl_plan_image(const gl_image_request *r, gl_image *image) {
             if (!lay_out(r, &order, merged, padding, &candidate)) break;
             int64_t copying = (int64_t)candidate.bytes / GL_CHUNK_BYTES *
                               (CHUNK_COST + (candidate.outer.count > 1) * SPLIT_COST);
-            if (copying + GL_WARP * r->cycles >= best) break;
-            int64_t cost = copying;
-            if (r->cycles) cost += GL_WARP * r->cycles * conflict_ways(r, &candidate);
+            int64_t cost = copying + GL_WARP * gl_max(r->cycles, r->spare_cycles);
+            if (cost >= best) break;
+            if (r->cycles)
+                cost = copying +
+                       GL_WARP * gl_max(r->cycles * conflict_ways(r, &candidate), r->spare_cycles);
             if (cost >= best) continue;
             best = cost;
             *image = candidate;

@@ -49,6 +49,7 @@ typedef struct {
     const int32_t *lanes[GL_IMAGE_AXES];
     int access_bytes;
     int64_t cycles;
+    int64_t spare_cycles; /* those that pass anyway, in waiting for memory */
 } gl_image_request;
 
 /* Chooses the runs and the padding that cost least in copying and in bank conflicts, and leaves
