@@ -71,8 +71,8 @@ static void test_routes(void) {
     alone.has_cublas = false;
     gl_gemm_problem tf32 = product(GL_F32, 1, 8, 8192, 8192);
     tf32.precision = GL_TF32;
-    gl_gemm_problem reversed = product(GL_F32, 1, 8, 8192, 8192);
-    reversed.b.cs = -1;
+    gl_gemm_problem reversed = product(GL_F32, 1, 16, 8, 1 << 20);
+    reversed.a.cs = -1;
     const gl_gemm_problem theirs[] = {tf32,
                                       reversed,
                                       product(GL_F16, 1, 8, 8192, 8192),
