@@ -8,11 +8,11 @@ static const int64_t MIN_SLICE = 128, MAX_SLICES = 512;
 static const int64_t DEEP_PANEL = 8;
 
 /* The cost model, in microseconds, fitted to random shapes on an H100. */
-static const double PANEL_TIME = 19;  /* three launches, and filling and draining the pipeline */
+static const double PANEL_TIME = 17;  /* three launches, and filling and draining the pipeline */
 static const double STEP_TIME = 0.55; /* one tile, one step of k */
 static const double STORE_TIME = 3.6; /* one tile's epilogue, which the next tile's steps hide */
 static const double SLOW_STORE_TIME = 40; /* the same, element by element */
-static const double SPLIT_BYTE_RATE = 2.2e6;
+static const double SPLIT_BYTE_RATE = 2.3e6;
 static const double REDUCE_TIME = 2, REDUCE_BYTE_RATE = 3.3e6;
 /* cuBLAS near its best, so that a predicted win is a safe one. */
 static const double SGEMM_TIME = 10, SGEMM_BYTE_RATE = 3e6, SGEMM_FLOP_RATE_PER_SM = 0.41e6;
@@ -119,10 +119,12 @@ static bool choose_slices(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_
     if (tiles > GL_SPLIT_MAX_TILES || plan->k > MAX_DEPTH) return false;
     gl_split_plan panel = *plan;
     consider(p, gpu, panel, 1, plan);
-    consider(p, gpu, panel, gl_ceil_div(panel.k, RESIDENT_SLICE), plan);
+    if (panel.k > RESIDENT_SLICE)
+        consider(p, gpu, panel, gl_ceil_div(panel.k, RESIDENT_SLICE), plan);
     for (int64_t waves = 1; waves <= 8; waves++) {
         int64_t slices = waves * gpu->multiprocessors / tile_count(&panel);
         if (slices > 1) consider(p, gpu, panel, slices, plan);
+        if (slices >= panel.k / MIN_SLICE) break;
     }
     return plan->slice != 0;
 }

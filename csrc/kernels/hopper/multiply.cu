@@ -4,8 +4,6 @@
 // multiply them, 64 rows of the tile each, and leave the sums in shared memory, from where three
 // more warps store them while the next tile is multiplied. Blocks run in pairs, and an operand
 // that both need is read from L2 once.
-#include <cooperative_groups.h>
-
 #include "kernels/hopper/store.cuh"
 
 namespace gl::split {
@@ -173,9 +171,10 @@ __global__ void __launch_bounds__(WARPS * 32, 1)
         }
         ptx::init_barrier(ring.sums_full(), MULTIPLYING_WARPS * 32);
         ptx::init_barrier(ring.sums_empty(), STORING_WARPS * 32);
-        ptx::publish_barriers();
     }
-    cooperative_groups::this_cluster().sync();
+    ptx::publish_barriers();
+    __syncthreads();
+    ptx::await_published_barriers();
     ptx::follow_previous_kernel();
 
     // The shuffle tells the compiler that the value is the same across the warp.

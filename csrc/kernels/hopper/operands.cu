@@ -12,51 +12,53 @@ namespace gl::split {
 namespace {
 
 constexpr int WARPS = 8, MAX_CLUSTER = 8, STRIP = 32, STRIPS_PER_TILE = TILE / STRIP;
+static_assert(MAX_CLUSTER <= WARPS, "each warp tells one block");
 constexpr int HELD = 2; // steps that a warp holds at once
 
-// A lane's share of one step of a strip: a chunk of eight elements from each of four lines.
-using Share = float[4][8];
+// A lane's share of the steps that its warp holds: from each of four lines, a chunk of eight
+// elements for each step.
+constexpr int LENGTH = 8 * HELD;
+using Share = float[4][LENGTH];
 
-// Where in the step element i of a chunk comes from. Any order serves if a and b agree, and in
-// this one four lanes read neighbouring packets.
+// Where along k element i of a lane's line comes from. Any order within a step serves if a and b
+// agree, and in this one four lanes read neighbouring packets.
 __device__ int position(int chunk, int i) { return 4 * chunk + i % 4 + 16 * (i / 4); }
 
-// `x` starts at the lane's first line and the step's first element. Past `lines` or `depth` is 0.
+// `x` starts at the lane's first line and its first step. Past `lines` or `depth` is 0.
 template <class T>
 __device__ __forceinline__ void load(Share &share, gl_matrix x, int chunk, int lines, int depth) {
     using Four = Packet<T, 4>;
     const T *data = static_cast<const T *>(x.data);
-    bool whole = lines >= 4 && depth >= STEP;
-    bool aligned = whole && uintptr_t(data) % sizeof(Four) == 0;
+    bool aligned = lines >= 4 && depth >= HELD * STEP && uintptr_t(data) % sizeof(Four) == 0;
+    data += position(chunk, 0) * x.cs;
+    depth -= position(chunk, 0);
     if (aligned && x.cs == 1 && x.rs % 4 == 0) {
 #pragma unroll
-        for (int line = 0; line < 4; line++)
+        for (int line = 0; line < 4; line++, data += x.rs)
 #pragma unroll
-            for (int i = 0; i < 8; i += 4) {
-                Four four =
-                    *reinterpret_cast<const Four *>(data + line * x.rs + position(chunk, i));
+            for (int i = 0; i < LENGTH; i += 4) {
+                Four four = *reinterpret_cast<const Four *>(data + position(0, i));
                 for (int j = 0; j < 4; j++) share[line][i + j] = float(four.v[j]);
             }
     } else if (aligned && x.rs == 1 && x.cs % 4 == 0) {
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            Four four = *reinterpret_cast<const Four *>(data + position(chunk, i) * x.cs);
+        for (int i = 0; i < LENGTH; data += (position(0, i + 1) - position(0, i)) * x.cs, i++) {
+            Four four = *reinterpret_cast<const Four *>(data);
             for (int line = 0; line < 4; line++) share[line][i] = float(four.v[line]);
         }
     } else {
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            int at = position(chunk, i);
+        for (int i = 0; i < LENGTH; data += (position(0, i + 1) - position(0, i)) * x.cs, i++) {
+            const T *element = data;
 #pragma unroll
-            for (int line = 0; line < 4; line++)
-                share[line][i] =
-                    line < lines && at < depth ? float(data[line * x.rs + at * x.cs]) : 0.0f;
+            for (int line = 0; line < 4; line++, element += x.rs)
+                share[line][i] = line < lines && position(0, i) < depth ? float(*element) : 0.0f;
         }
     }
 }
 
 // Magnitudes are compared as integers, which puts NaN above infinity.
-struct Range {
+struct alignas(16) Range {
     uint32_t largest, below_smallest; // less one, so that zeros wrap round and are ignored
     float norm;
 
@@ -80,16 +82,31 @@ struct Range {
     }
 };
 
-// The range of line `lane` of the strip over the whole team, merged in a fixed order.
-__device__ Range agree(Range (&ranges)[4], int team_warps) {
-    __shared__ Range of_warp[WARPS][STRIP], of_block[MAX_CLUSTER][STRIP];
-    int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+// The range of line `lane` of the strip, over what this warp holds.
+__device__ __forceinline__ Range survey(const Share &share) {
+    Range own;
 #pragma unroll
     for (int line = 0; line < 4; line++) {
-        ranges[line].include(ranges[line].across(1));
-        ranges[line].include(ranges[line].across(2));
-        if (lane % 4 == line) of_warp[warp][lane] = ranges[line];
+        Range range = Range::empty();
+#pragma unroll
+        for (float x : share[line]) range.include(Range::of(x));
+        range.include(range.across(1));
+        range.include(range.across(2));
+        if (line == 0 || threadIdx.x % 4 == line) own = range;
     }
+    return own;
+}
+
+struct Exchange {
+    Range of_warp[WARPS][STRIP], of_block[MAX_CLUSTER][STRIP];
+    uint64_t delivered; // a barrier that counts the bytes of `of_block`
+};
+
+// The same over the whole team, merged in a fixed order.
+__device__ Range agree(Range own, int team_warps, Exchange &exchange) {
+    auto &[of_warp, of_block, delivered] = exchange;
+    int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    of_warp[warp][lane] = own;
     __syncthreads();
     Range range = Range::empty();
     for (int i = 0; i < team_warps; i++) range.include(of_warp[(warp & -team_warps) + i][lane]);
@@ -97,10 +114,13 @@ __device__ Range agree(Range (&ranges)[4], int team_warps) {
     auto cluster = cooperative_groups::this_cluster();
     int blocks = cluster.num_blocks();
     if (blocks == 1) return range;
-    cluster.barrier_wait(); // every block has started, so its shared memory exists
-    for (int to = warp; to < blocks; to += WARPS)
-        *cluster.map_shared_rank(&of_block[cluster.block_rank()][lane], to) = range;
-    cluster.sync();
+    ptx::await_published_barriers();
+    uint32_t barrier = ptx::shared_address(&delivered);
+    if (threadIdx.x == 0) ptx::arrive_expecting(barrier, blocks * sizeof of_block[0]);
+    if (warp < blocks)
+        ptx::send(ptx::shared_address(&of_block[cluster.block_rank()][lane]), barrier, warp,
+                  {range.largest, range.below_smallest, __float_as_uint(range.norm), 0});
+    ptx::wait(barrier, 0);
     range = Range::empty();
     for (int i = 0; i < blocks; i++) range.include(of_block[i][lane]);
     return range;
@@ -128,7 +148,7 @@ __device__ Line describe(Range range, int exponent, int depth) {
             fminf(range.norm * scale, 0x1p16f * depth), lossy};
 }
 
-__device__ __forceinline__ void store(const float (&x)[8], float scale, char *row, int position) {
+__device__ __forceinline__ void store(const float *x, float scale, char *row, int position) {
     Packet<__half2> high, low;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -149,56 +169,56 @@ __global__ void __launch_bounds__(WARPS * 32, 2)
     ptx::follow_previous_kernel();
     auto cluster = cooperative_groups::this_cluster();
     int blocks = cluster.num_blocks();
-    if (blocks > 1) cluster.barrier_arrive();
+    __shared__ Exchange exchange;
+    if (blocks > 1) {
+        if (threadIdx.x == 0) ptx::init_barrier(ptx::shared_address(&exchange.delivered), 1);
+        ptx::publish_barriers();
+    }
 
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32, chunk = lane % 4;
     int member = cluster.block_rank() * team_warps + warp % team_warps;
     int strip = blockIdx.x / blocks * (WARPS / team_warps) + warp / team_warps;
     int steps = strip < strips ? panel.steps : 0; // a spare warp only keeps the barriers company
-    const Operand &x = strip < b_strips ? panel.b : panel.a;
-    if (strip >= b_strips) strip -= b_strips;
-    int product = strip / (x.tiles * STRIPS_PER_TILE),
-        top = strip % (x.tiles * STRIPS_PER_TILE) * STRIP;
+    int is_a = strip >= b_strips,
+        strips_per_product = (is_a ? panel.a : panel.b).tiles * STRIPS_PER_TILE;
+    if (is_a) strip -= b_strips;
+    int product = strip / strips_per_product, top = strip % strips_per_product * STRIP;
     int first_line = top + lane - chunk, depth = panel.depth(product);
-    gl_matrix source = panel.source(x, product, first_line);
-    char *rows = panel.parts(x, product, top / TILE) + first_line % TILE * ROW_BYTES;
 
     // Rounds go down to find the range, then up to store, so the first is never read again and
     // the others are as fresh in L2 as can be.
     int round_steps = blocks * team_warps * HELD, last = (panel.steps - 1) / round_steps;
-    Range ranges[4] = {Range::empty(), Range::empty(), Range::empty(), Range::empty()};
-    float scale = 0; // of line `lane`
+    Range seen = Range::empty(); // this and the scale are of line `lane`
+    float scale = 0;
     for (int turn = -last; turn <= last; turn++) {
         int first_step = abs(turn) * round_steps + member * HELD;
-        Share shares[HELD];
-#pragma unroll
-        for (int i = 0; i < HELD; i++) {
-            int start = (first_step + i) * STEP, lines = steps ? x.lines - first_line : 0;
-            gl_matrix from = gl_matrix_at(source, 0, 0, start);
-            with_input_type(from.dtype, [&](auto type) {
-                load<decltype(type)>(shares[i], from, chunk, lines, depth - start);
-            });
-        }
-        if (turn <= 0) {
-#pragma unroll
-            for (int i = 0; i < HELD * 32; i++)
-                ranges[i / 8 % 4].include(Range::of(shares[i / 32][i / 8 % 4][i % 8]));
-        }
+        // Addresses that were hoisted out of this loop would be spilled to make room for `share`.
+        ptx::forget(first_line), ptx::forget(is_a), ptx::forget(product);
+        const Operand &x = is_a ? panel.a : panel.b;
+        gl_matrix source = panel.source(x, product, first_line);
+        int start = first_step * STEP, lines = steps ? x.lines - first_line : 0;
+        Share share;
+        with_input_type(source.dtype, [&](auto type) {
+            load<decltype(type)>(share, gl_matrix_at(source, 0, 0, start), chunk, lines,
+                                 depth - start);
+        });
+        if (turn <= 0) seen.include(survey(share));
         if (turn < 0) continue;
         if (turn == 0) {
-            Range range = agree(ranges, team_warps);
+            Range range = agree(seen, team_warps, exchange);
             int exponent = scale_exponent(range);
             scale = power_of_two(exponent);
             if (member == 0 && steps)
                 panel.statistics(x, product, 0)[top + lane] = describe(range, exponent, depth);
         }
+        char *rows = panel.parts(x, product, top / TILE) + first_line % TILE * ROW_BYTES;
 #pragma unroll
         for (int line = 0; line < 4; line++) {
             float line_scale = __shfl_sync(WHOLE_WARP, scale, line, 4);
 #pragma unroll
             for (int i = 0; i < HELD; i++)
                 if (first_step + i < steps)
-                    store(shares[i][line], line_scale,
+                    store(share[line] + 8 * i, line_scale,
                           rows + int64_t(first_step + i) * STEP_BYTES + line * ROW_BYTES,
                           chunk ^ (first_line + line) % 8);
         }

@@ -60,7 +60,7 @@ struct Panel {
 
     // Tiles run down bands of rows, so that those in flight together share operands in L2.
     __device__ Tile tile(int index) const {
-        constexpr int BAND = 16;
+        constexpr int BAND = 12;
         int product = quotient(index, a.tiles * b.tiles),
             rest = index - product * a.tiles * b.tiles;
         int top = quotient(rest, BAND * b.tiles) * BAND, height = min(BAND, a.tiles - top);

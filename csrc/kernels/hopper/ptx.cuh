@@ -10,6 +10,9 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+// Hides from the compiler where a value came from, so that nothing is derived from it earlier.
+__device__ __forceinline__ void forget(int &x) { asm volatile("" : "+r"(x)); }
+
 // Lets the next kernel of the stream start early, then waits for the last one's results.
 __device__ __forceinline__ void follow_previous_kernel() {
     asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
@@ -32,8 +35,15 @@ __device__ __forceinline__ void init_barrier(uint32_t barrier, int arrivals) {
                  : "memory");
 }
 
+// Every thread of the cluster calls these two in turn; after that, any may use any block's new
+// barriers. Unlike a full cluster barrier, they do not wait for a fence on device memory.
 __device__ __forceinline__ void publish_barriers() {
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive.relaxed;" ::
+                     : "memory");
+}
+
+__device__ __forceinline__ void await_published_barriers() {
+    asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
 __device__ __forceinline__ void arrive(uint32_t barrier) {
@@ -60,6 +70,17 @@ __device__ __forceinline__ void wait(uint32_t barrier, uint32_t parity) {
                  "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
                  "@!ended bra again;\n}" ::"r"(barrier),
                  "r"(parity)
+                 : "memory");
+}
+
+// Stores 16 bytes in block `rank` of the cluster, where `barrier` counts them.
+__device__ __forceinline__ void send(uint32_t to, uint32_t barrier, int rank, uint4 x) {
+    asm volatile("{\n.reg .b32 place, counter;\n"
+                 "mapa.shared::cluster.u32 place, %0, %2;\n"
+                 "mapa.shared::cluster.u32 counter, %1, %2;\n"
+                 "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+                 "[place], {%3, %4, %5, %6}, [counter];\n}" ::"r"(to),
+                 "r"(barrier), "r"(rank), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
                  : "memory");
 }
 
