@@ -83,8 +83,7 @@ __device__ __forceinline__ Tile stream_range(const Job &job, BoxIndex at, int ti
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(threads,
-                                  Tile::rows *Tile::cols * sizeof(typename Tile::S) > 64 ? 2 : 3)
+__global__ void __launch_bounds__(threads, GL_LONG_K_RESIDENTS(sizeof(Tile::sum)))
     long_k_kernel(const __grid_constant__ Job job) {
     using S = typename Tile::S;
 

@@ -14,10 +14,12 @@ enum {
     DENSE_F64_VOLUME = 20000, /* m n k from which cuBLAS's float64 tensor cores win a batch */
     LEAST_STREAM_BYTES = 128 << 10, /* of a matrix in a batch, to be streamed */
     TENSOR_TALL_K = 16,             /* beyond which tensor cores make a tall product a medium one */
+    WIDE_THIN_BYTES = 180 << 20,    /* from which 13 to 16 rows win against a k-contiguous matrix */
     DIRECT_THREADS = 1 << 17,
     DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
     SHORT_K_BOX_BYTES = 26 << 10,
     LONG_K_BOX_BYTES = 36 << 10,
+    QUAD_BOX_BYTES = 24 << 10, /* of a long k: the quad needs less to cover a stage's overhead */
     LONG_K_RUN_BYTES = 1024,
     LIST_SIDE = 1024,
     LIST_MULTIPLICATIONS = 1 << 24
@@ -96,6 +98,7 @@ static bool plan_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_met
     gl_box_choice choice = {choose_tile(&upright, gpu),
                             method == GL_SHAPE_LONG_K ? LONG_K_BOX_BYTES : SHORT_K_BOX_BYTES,
                             LONG_K_RUN_BYTES};
+    if (method == GL_SHAPE_LONG_K && choice.tile == GL_QUAD_4X4) choice.box_bytes = QUAD_BOX_BYTES;
     bool planned = method == GL_SHAPE_LONG_K ? gl_plan_long_k(&upright, gpu, choice, plan)
                                              : gl_plan_short_k(&upright, gpu, choice, plan);
     plan->transposed = p->m < p->n;
@@ -140,17 +143,16 @@ static bool plan_forced(const gl_gemm_problem *p, const gl_gpu *gpu, const char 
     return false;
 }
 
-static bool is_aligned(gl_matrix x, int64_t rows, int64_t cols) {
+static bool is_aligned(gl_matrix x, int64_t rows, int64_t cols, unsigned bytes) {
     int64_t leading = rows == 1 || cols == 1 ? 0 : x.cs == 1 ? x.rs : x.cs;
-    return ((uintptr_t)x.data | (uintptr_t)(leading * gl_dtype_size(x.dtype))) % GL_CHUNK_BYTES ==
-           0;
+    return ((uintptr_t)x.data | (uintptr_t)(leading * gl_dtype_size(x.dtype))) % bytes == 0;
 }
 
 static rival find_rival(const gl_gemm_problem *p) {
     if (p->a.dtype == GL_F64) return DOUBLE;
     if (p->a.dtype == GL_F32 && p->precision != GL_TF32) return SINGLE;
-    if (is_aligned(p->a, p->m, p->k) && is_aligned(p->b, p->k, p->n) &&
-        is_aligned(p->epilogue.out, p->m, p->n))
+    if (is_aligned(p->a, p->m, p->k, 16) && is_aligned(p->b, p->k, p->n, 16) &&
+        is_aligned(p->epilogue.out, p->m, p->n, 16))
         return TENSOR;
     return p->a.dtype == GL_F32 ? SINGLE : UNALIGNED;
 }
@@ -167,6 +169,16 @@ static bool batch_beats_cublas(const gl_gemm_problem *p) {
            (p->a.dtype != GL_F64 || p->m * p->n * p->k < DENSE_F64_VOLUME);
 }
 
+/* Past 8 rows, a thin product is bound by our instructions, and cuBLAS often draws level. */
+static bool is_close_contest(const gl_gemm_problem *p, rival against, double bytes) {
+    gl_gemm_problem upright = p->m < p->n ? gl_gemm_transposed(p) : *p;
+    if (upright.n <= 8) return false;
+    if (against == UNALIGNED) /* it can still load pairs */
+        return p->k < 2 * LONG_K ||
+               (is_aligned(p->a, p->m, p->k, 4) && is_aligned(p->b, p->k, p->n, 4));
+    return p->k < 2 * LONG_K || (upright.n > 12 && upright.a.cs == 1 && bytes < WIDE_THIN_BYTES);
+}
+
 static bool skinny_beats_cublas(const gl_gemm_problem *p, form shape, rival against) {
     /* cuBLAS cannot broadcast c, and a further pass over a tall result costs as much again. */
     const gl_matrix *c = &p->epilogue.c;
@@ -176,7 +188,7 @@ static bool skinny_beats_cublas(const gl_gemm_problem *p, form shape, rival agai
     double size = (double)gl_dtype_size(p->a.dtype), k = (double)p->k;
     double input_bytes = (double)(p->m + p->n) * k * size;
     if (shape >= THIN && p->batch > 1 && input_bytes < LEAST_STREAM_BYTES) return false;
-    if (shape == THIN && p->k < (width <= 8 ? LONG_K : 2 * LONG_K)) return false;
+    if (shape == THIN && (p->k < LONG_K || is_close_contest(p, against, input_bytes))) return false;
     if (shape == TALL && width > 4 && p->k > TENSOR_TALL_K &&
         (against == TENSOR || against == DOUBLE))
         shape = MEDIUM;

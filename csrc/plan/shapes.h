@@ -47,6 +47,9 @@ enum {
     GL_LONG_K_STAGES = 3
 };
 
+/* The long-k blocks that a multiprocessor has registers for, by the size of a thread's sums. */
+#define GL_LONG_K_RESIDENTS(sum_bytes) ((sum_bytes) > 64 ? 2 : 3)
+
 /* The part of the problem that a block holds at one time, and who multiplies what. */
 typedef struct {
     int32_t size[GL_BOX_AXES];

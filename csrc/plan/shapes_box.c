@@ -310,21 +310,24 @@ static bool has_short_runs(const gl_image *image) {
     return image->outer.count == 1 || image->run_chunks.value <= GL_LONG_K_THREADS;
 }
 
-/* The number of splits that leaves the least of the GPU idle in the last wave of blocks. */
-static int64_t choose_splits(const gl_shape_plan *plan, const gl_gpu *gpu, int64_t split_bytes) {
+/* The number of splits that leaves the busiest multiprocessor with the least to do. */
+static int64_t choose_splits(const gl_shape_plan *plan, const gl_gpu *gpu, int64_t most_resident,
+                             int64_t split_bytes) {
     int64_t resident =
         (gpu->shared_bytes + SHARED_BYTES_RESERVED) / (plan->shared_bytes + SHARED_BYTES_RESERVED);
-    int64_t slots = gpu->multiprocessors * gl_min(resident, LONG_K_BLOCKS_PER_SM);
+    resident = gl_min(resident, most_resident);
     int64_t most =
         gl_min(plan->box.count[GL_BOX_K] / LEAST_BOXES_PER_SPLIT, gpu->memory_limit / split_bytes);
-    int64_t best = 1;
-    double best_time = 0;
-    for (int waves = 0; waves <= MAX_WAVES; waves++) {
-        int64_t splits = gl_max(1, gl_min(most, waves * slots / plan->blocks));
+    int64_t best = 1, best_time = 0, least_share = gl_min(resident, LONG_K_BLOCKS_PER_SM);
+    for (int64_t share = 0; share <= MAX_WAVES * resident;
+         share = share < resident ? gl_max(share + 1, least_share) : share + resident) {
+        int64_t splits = gl_max(1, gl_min(most, share * gpu->multiprocessors / plan->blocks));
         /* A block takes about as long to start and end as to work through its stages once. */
         int64_t boxes = gl_ceil_div(plan->box.count[GL_BOX_K], splits) + GL_LONG_K_STAGES;
-        double time = (double)gl_ceil_div(plan->blocks * splits, slots) * (double)boxes;
-        if (waves && time >= 0.9 * best_time) continue;
+        int64_t blocks =
+            gl_max(gl_ceil_div(plan->blocks * splits, gpu->multiprocessors), least_share);
+        int64_t time = (blocks > resident ? gl_round_up(blocks, resident) : blocks) * boxes;
+        if (share && time >= best_time - best_time / 10) continue;
         best = splits;
         best_time = time;
     }
@@ -388,7 +391,8 @@ bool gl_plan_long_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice c
     plan->shared_bytes = (int32_t)gl_max(stage * GL_LONG_K_STAGES, slices * m * n * sum);
 
     int64_t split_bytes = plan->blocks * m * n * sum;
-    plan->splits = (int32_t)choose_splits(plan, gpu, split_bytes);
+    plan->splits = (int32_t)choose_splits(
+        plan, gpu, GL_LONG_K_RESIDENTS(tile.rows * tile.cols / tile.lanes * sum), split_bytes);
     plan->workspace_bytes = plan->splits > 1 ? plan->splits * split_bytes : 0;
     return true;
 }

@@ -80,6 +80,7 @@ static void test_routes(void) {
                                       product(GL_F64, 1, 16, 8192, 8192),
                                       product(GL_F64, 1, 1 << 19, 16, 32),
                                       product(GL_F64, 10000, 32, 32, 32),
+                                      product(GL_BF16, 1, 11, 7932, 7972),
                                       product(GL_F32, 1, 6000, 24, 24),
                                       product(GL_F16, 128, 20, 31, 26)};
     for (size_t i = 0; i < sizeof theirs / sizeof *theirs; i++) {
@@ -121,6 +122,9 @@ static void test_choices(void) {
     CHECK(gl_plan_shapes(&p, &hopper, 0, &plan) && plan.splits >= 132 && !plan.b_mirrors_a);
     p.a = gl_matrix_transposed(p.b);
     CHECK(gl_plan_shapes(&p, &hopper, 0, &plan) && plan.b_mirrors_a);
+    /* 95 boxes of rows: two splits would leave half of the multiprocessors half idle. */
+    gl_gemm_problem ragged = product(GL_F32, 1, 6042, 8, 4552);
+    CHECK(gl_plan_shapes(&ragged, &hopper, 0, &plan) && plan.blocks == 95 && plan.splits == 4);
     gl_gpu full = hopper;
     full.memory_limit = 0;
     CHECK(gl_plan_shapes(&p, &full, "gram", &plan) && plan.splits == 1 && !plan.workspace_bytes);
