@@ -149,9 +149,10 @@ gl_status gl_cpu_blocked(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan)
         gl_ceil_div(p->batch, plan->task_batch) * plan->slices * w.row_blocks * w.col_blocks;
     gl_status status = gl_parallel_for(tasks, plan->threads, run_task, &w);
     if (status == GL_OK && plan->slices > 1) {
-        int64_t count = p->batch * p->m * p->n;
-        gl_add_slices(w.isa, w.partials, count, plan->slices, count);
-        gl_finish(w.isa, &p->epilogue, w.partials, p->batch, p->m, p->n);
+        gl_matrix slices =
+            gl_dense_matrix(w.partials.data, w.sum, plan->slices, p->batch * p->m * p->n);
+        status = gl_add_slices(w.isa, slices, plan->slices, slices.rs, plan->threads);
+        if (status == GL_OK) gl_finish(w.isa, &p->epilogue, w.partials, p->batch, p->m, p->n);
     }
     gl_return_scratch(w.scratch);
     return status;

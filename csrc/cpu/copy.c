@@ -118,17 +118,27 @@ static void move(gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
     }
 }
 
-static void swap_bytes(void *stage, gl_dtype dtype, int64_t count) {
-    typedef uint16_t __attribute__((may_alias)) bits16;
-    typedef uint32_t __attribute__((may_alias)) bits32;
-    typedef uint64_t __attribute__((may_alias)) bits64;
-    int64_t size = gl_dtype_size(dtype);
-    for (bits16 *x = stage; size == 2 && x < (bits16 *)stage + count; x++)
-        *x = __builtin_bswap16(*x);
-    for (bits32 *x = stage; size == 4 && x < (bits32 *)stage + count; x++)
-        *x = __builtin_bswap32(*x);
-    for (bits64 *x = stage; size == 8 && x < (bits64 *)stage + count; x++)
-        *x = __builtin_bswap64(*x);
+INLINE void swap_sized(int size, char *stage, int64_t count) {
+    for (char *at = stage; at < stage + count * size; at += size) {
+        uint16_t two;
+        uint32_t four;
+        uint64_t eight;
+        void *bits = size == 2 ? (void *)&two : size == 4 ? (void *)&four : (void *)&eight;
+        /* NOLINTNEXTLINE(clang-analyzer-unix.cstring.UninitializedRead): `count` were staged */
+        memcpy(bits, at, size);
+        if (size == 2) two = __builtin_bswap16(two);
+        if (size == 4) four = __builtin_bswap32(four);
+        if (size == 8) eight = __builtin_bswap64(eight);
+        memcpy(at, bits, size);
+    }
+}
+
+static void swap_bytes(char *stage, gl_dtype dtype, int64_t count) {
+    switch (gl_dtype_size(dtype)) {
+    case 2: swap_sized(2, stage, count); break;
+    case 4: swap_sized(4, stage, count); break;
+    default: swap_sized(8, stage, count); break;
+    }
 }
 
 static bool rows_join(gl_plane x, int64_t cols) { return x.rs == cols * x.cs; }
@@ -160,12 +170,15 @@ static void copy_staged(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t r
     move(dst, to, rows, cols);
 }
 
+/* Makes the columns run along dst's memory, and joins the rows into one where both sides allow. */
+INLINE void simplify(gl_plane *dst, gl_plane *src, int64_t *rows, int64_t *cols) {
+    if (*cols == 1 || (*rows > 1 && gl_abs(dst->rs) < gl_abs(dst->cs)))
+        *dst = transposed(*dst), *src = transposed(*src), gl_exchange(rows, cols);
+    if (rows_join(*dst, *cols) && rows_join(*src, *cols)) *cols *= *rows, *rows = 1;
+}
+
 void gl_copy_plane(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
-    if (cols == 1 || (rows > 1 && gl_abs(dst.rs) < gl_abs(dst.cs))) {
-        int64_t length = rows;
-        dst = transposed(dst), src = transposed(src), rows = cols, cols = length;
-    }
-    if (rows_join(dst, cols) && rows_join(src, cols)) cols *= rows, rows = 1;
+    simplify(&dst, &src, &rows, &cols);
     if (is_ready(dst, rows, cols) && is_ready(src, rows, cols)) {
         isa->convert(&dst, &src, rows, cols);
         return;
@@ -186,26 +199,20 @@ void gl_copy_plane(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, 
                         gl_min(width, cols - j));
 }
 
-/* Views in which the batch takes the place of the rows: of row `i`, or of all rows joined. */
-static gl_matrix along_batch(gl_matrix x, int64_t i) {
-    x = gl_matrix_at(x, 0, i, 0);
-    x.rs = x.bs;
-    return x;
-}
-
 void gl_copy_matrices(const gl_isa *isa, gl_matrix dst, gl_matrix src, int64_t batch, int64_t rows,
                       int64_t cols) {
-    if (cols == 1 || (rows > 1 && gl_abs(dst.rs) < gl_abs(dst.cs))) {
-        int64_t length = rows;
-        dst = gl_matrix_transposed(dst), src = gl_matrix_transposed(src), rows = cols,
-        cols = length;
+    gl_plane to = gl_plane_of(dst), from = gl_plane_of(src);
+    simplify(&to, &from, &rows, &cols);
+    int64_t to_step = dst.bs * gl_dtype_size(dst.dtype),
+            from_step = src.bs * gl_dtype_size(src.dtype);
+    if (rows == 1 || (rows < batch && rows * cols < SMALL_MATRIX)) {
+        /* Fewer calls when each takes one row of every matrix. */
+        gl_exchange(&to.rs, &to_step), gl_exchange(&from.rs, &from_step),
+            gl_exchange(&rows, &batch);
     }
-    if (dst.rs == cols * dst.cs && src.rs == cols * src.cs) cols *= rows, rows = 1;
-    if (rows == 1 || (rows < batch && rows * cols < SMALL_MATRIX))
-        for (int64_t i = 0; i < rows; i++)
-            gl_copy_matrix(isa, along_batch(dst, i), along_batch(src, i), batch, cols);
-    else
-        for (int64_t index = 0; index < batch; index++)
-            gl_copy_matrix(isa, gl_matrix_at(dst, index, 0, 0), gl_matrix_at(src, index, 0, 0),
-                           rows, cols);
+    for (int64_t index = 0; index < batch; index++) {
+        gl_plane out = to, in = from;
+        out.data += index * to_step, in.data += index * from_step;
+        gl_copy_plane(isa, out, in, rows, cols);
+    }
 }

@@ -6,6 +6,11 @@
 
 void gl_copy_plane(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, int64_t cols);
 
+static inline void gl_exchange(int64_t *x, int64_t *y) {
+    int64_t was = *x;
+    *x = *y, *y = was;
+}
+
 static inline gl_plane gl_plane_of(gl_matrix x) {
     int64_t size = gl_dtype_size(x.dtype);
     return (gl_plane){x.data, x.rs * size, x.cs * size, x.dtype, false};

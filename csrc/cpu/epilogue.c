@@ -1,8 +1,9 @@
 #include "cpu/epilogue.h"
 
 #include "cpu/copy.h"
+#include "cpu/threads.h"
 
-enum { STAGE_BYTES = 4 << 10 };
+enum { STAGE_BYTES = 4 << 10, ADDED_COLS = 1024 };
 
 static bool is_usable(gl_matrix x, gl_dtype sum, int64_t cols) {
     return !x.data || (x.dtype == sum && (x.cs == 0 || gl_is_row_major(x, cols)));
@@ -65,12 +66,8 @@ void gl_finish(const gl_isa *isa, const gl_epilogue *epilogue, gl_matrix sums, i
     join_rows(views, &batch, &rows, &cols);
     join_rows(views, &batch, &rows, &cols);
     if (rows < batch) { /* fewer calls with the two axes exchanged */
-        for (int i = 0; i < 4; i++) {
-            int64_t rs = views[i]->rs;
-            views[i]->rs = views[i]->bs, views[i]->bs = rs;
-        }
-        int64_t count = rows;
-        rows = batch, batch = count;
+        for (int i = 0; i < 4; i++) gl_exchange(&views[i]->rs, &views[i]->bs);
+        gl_exchange(&rows, &batch);
     }
     for (int64_t index = 0; index < batch; index++) {
         gl_epilogue one = gl_epilogue_at(e, index, 0, 0);
@@ -78,22 +75,36 @@ void gl_finish(const gl_isa *isa, const gl_epilogue *epilogue, gl_matrix sums, i
     }
 }
 
-/* The total is the product of a row of ones and the matrix whose rows are the slices. */
-void gl_add_slices(const gl_isa *isa, gl_matrix first, int64_t count, int64_t slices,
-                   int64_t distance) {
+typedef struct {
+    const gl_isa *isa;
+    gl_matrix slices; /* one to a row */
+    int64_t count, length;
+} addition;
+
+/* The total is the product of a row of ones and the matrix of slices. */
+static void add_columns(void *context, int64_t task, int worker) {
+    (void)worker;
     static const float one_f32 = 1;
     static const double one_f64 = 1;
-    if (slices == 1) return;
-    gl_matrix others = gl_matrix_at((gl_matrix){first.data, distance, 1, 0, first.dtype}, 0, 1, 0);
-    gl_block block = {.batch = 1,
-                      .m = 1,
-                      .n = count,
-                      .k = slices - 1,
-                      .a.data = first.dtype == GL_F64 ? (void *)&one_f64 : (void *)&one_f32,
-                      .b = others,
-                      .dst = first,
-                      .b_panel = isa->tile_bytes / gl_dtype_size(first.dtype),
-                      .alpha = 1,
-                      .add = true};
-    gl_kernels_for(isa, first.dtype)->multiply(&block);
+    const addition *w = context;
+    gl_dtype sum = w->slices.dtype;
+    int64_t left = task * ADDED_COLS;
+    gl_block q = {.batch = 1,
+                  .m = 1,
+                  .n = gl_min(ADDED_COLS, w->length - left),
+                  .k = w->count - 1,
+                  .a.data = sum == GL_F64 ? (void *)&one_f64 : (void *)&one_f32,
+                  .b = gl_matrix_at(w->slices, 0, 1, left),
+                  .dst = gl_matrix_at(w->slices, 0, 0, left),
+                  .b_panel = w->isa->tile_bytes / gl_dtype_size(sum),
+                  .alpha = 1,
+                  .add = true};
+    gl_run_block(w->isa, sum, false, &q);
+}
+
+gl_status gl_add_slices(const gl_isa *isa, gl_matrix slices, int64_t count, int64_t length,
+                        int threads) {
+    if (count == 1) return GL_OK;
+    addition w = {isa, slices, count, length};
+    return gl_parallel_for(gl_ceil_div(length, ADDED_COLS), threads, add_columns, &w);
 }

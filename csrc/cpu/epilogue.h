@@ -7,7 +7,7 @@
 void gl_finish(const gl_isa *isa, const gl_epilogue *e, gl_matrix sums, int64_t batch, int64_t rows,
                int64_t cols);
 
-/* Adds to `count` contiguous sums the partial results that follow them, `distance` elements apart,
- * in a fixed order. `slices` counts the first too. */
-void gl_add_slices(const gl_isa *isa, gl_matrix first, int64_t count, int64_t slices,
-                   int64_t distance);
+/* Adds up `count` partial results, the contiguous rows of `slices`, in a fixed order and into the
+ * first. */
+gl_status gl_add_slices(const gl_isa *isa, gl_matrix slices, int64_t count, int64_t length,
+                        int threads);

@@ -47,7 +47,8 @@ static void run_slice(void *context, int64_t slice, int worker) {
     const gl_sum_kernels *kernels = gl_kernels_for(w->isa, w->x.dtype);
     char *scratch = w->plan->strip_bytes ? w->strips + worker * w->plan->strip_bytes : NULL;
     gl_strip s = {.x = w->x.data,
-                  .y = gl_matrix_at(w->partials, slice, 0, 0).data,
+                  .y =
+                      (char *)w->partials.data + slice * w->partials.bs * gl_dtype_size(w->x.dtype),
                   .pitch = w->x.rs,
                   .vectors = w->vectors};
     memset(s.y, 0, w->vectors * w->plan->vector_bytes);
@@ -79,8 +80,10 @@ static gl_status run_pass(const gl_symv_problem *p, work *w, int64_t first) {
     gl_copy_matrix(w->isa, w->x, gl_matrix_transposed(gl_matrix_at(p->x, 0, 0, first)), w->vectors,
                    p->n);
     GL_TRY(gl_parallel_for(w->plan->slices, w->plan->threads, run_slice, w));
-    gl_add_slices(w->isa, w->partials, w->vectors * w->partials.rs, w->plan->slices,
-                  w->partials.bs);
+    gl_matrix slices =
+        gl_dense_matrix(w->partials.data, w->x.dtype, w->plan->slices, w->partials.bs);
+    GL_TRY(gl_add_slices(w->isa, slices, w->plan->slices, w->vectors * w->partials.rs,
+                         w->plan->threads));
     gl_epilogue e = gl_epilogue_at(p->epilogue, 0, 0, first);
     e.c = gl_matrix_transposed(e.c);
     e.out = gl_matrix_transposed(e.out);

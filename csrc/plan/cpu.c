@@ -89,15 +89,20 @@ static bool runs_along_rows(gl_matrix x, int64_t rows, int64_t cols) {
 
 static bool is_column_major(gl_matrix x, int64_t rows) { return rows == 1 || x.rs == 1; }
 
-/* Compares the two kernels' cycles, with those of transposing the operands that do not suit. */
-static bool dots_are_faster(const gl_gemm_problem *p, const gl_cpu *cpu) {
+/* The two kernels' cycles, with those of transposing the operands that do not suit them. */
+static double cycles_along_n(const gl_gemm_problem *p, const gl_cpu *cpu) {
+    double per_term = (double)p->m * (double)registers(p, cpu, p->n);
+    return (double)p->k * (gl_is_row_major(p->b, p->n) ? per_term : per_term + (double)p->n);
+}
+
+static double cycles_along_k(const gl_gemm_problem *p, const gl_cpu *cpu) {
     double m = (double)p->m, n = (double)p->n, k = (double)p->k;
-    double along_n = m * k * (double)registers(p, cpu, p->n);
-    double along_k = m * n * (double)(registers(p, cpu, p->k) + DOT_REDUCTION_CYCLES);
-    if (!gl_is_row_major(p->b, p->n)) along_n += k * n / 2;
-    if (!is_column_major(p->b, p->k)) along_k += k * n / 2;
-    if (!gl_is_row_major(p->a, p->k)) along_k += m * k / 2;
-    return along_k < along_n;
+    return m * n * (double)(registers(p, cpu, p->k) + DOT_REDUCTION_CYCLES) +
+           (is_column_major(p->b, p->k) ? 0 : k * n) + (gl_is_row_major(p->a, p->k) ? 0 : m * k);
+}
+
+static bool dots_are_faster(const gl_gemm_problem *p, const gl_cpu *cpu) {
+    return cycles_along_k(p, cpu) < cycles_along_n(p, cpu);
 }
 
 static void choose_packing(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
@@ -123,21 +128,25 @@ static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan
         plan->reason = "whole matrices fit in the first-level cache";
         return;
     }
-    if (gl_min(p->m, p->n) <= SKINNY_SIDE) {
-        transpose_if(p->m > p->n, p, plan); /* now b is the large operand */
-        if (runs_along_rows(p->b, p->k, p->n) && p->n > SKINNY_SIDE) {
-            plan->route = GL_CPU_SKINNY;
-            plan->reason = "one side is short, so the large operand is streamed once";
-            return;
-        }
-        transpose_if(true, p, plan);
-        if (dots_are_faster(p, cpu)) {
-            plan->route = GL_CPU_DOT;
-            plan->reason = "one side is short, and the large operand is contiguous along k";
-            return;
-        }
+    int64_t short_side = gl_min(p->m, p->n);
+    if (gl_max(p->m, p->n) <= SKINNY_SIDE) { /* only k is long: either operand may go either way */
+        gl_gemm_problem t = gl_gemm_transposed(p);
+        transpose_if(cycles_along_n(&t, cpu) < cycles_along_n(p, cpu), p, plan);
+    } else if (short_side <= SKINNY_SIDE && p->k >= 2 * short_side) {
+        transpose_if(p->m > p->n, p, plan); /* now b outweighs a and the result */
+        transpose_if(!runs_along_rows(p->b, p->k, p->n), p, plan);
     } else {
         transpose_if(!runs_along_rows(p->epilogue.out, p->m, p->n), p, plan);
+    }
+    if (p->n <= SKINNY_SIDE && dots_are_faster(p, cpu)) {
+        plan->route = GL_CPU_DOT;
+        plan->reason = "the result is narrow, so vectors run along k";
+        return;
+    }
+    if (p->m <= SKINNY_SIDE && runs_along_rows(p->b, p->k, p->n)) {
+        plan->route = GL_CPU_SKINNY;
+        plan->reason = "one side is short, so the large operand is streamed once";
+        return;
     }
     bool in_place = p->b.dtype == gl_gemm_sum_dtype(p) && gl_is_row_major(p->b, p->n);
     if (in_place && p->m <= 2 * PACKED_STEP_M && p->n <= 2 * PACKED_STEP_M &&
@@ -256,7 +265,8 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
     if (plan->route == GL_CPU_DOT) {
         most_n = cpu->tile_bytes / size * 4;
         most_k = DOT_BLOCK_BYTES / size / gl_max(gl_min(p->n, most_n), 4);
-        if (plan->pack_a) plan->step_m = 4;
+        if (plan->pack_a)
+            plan->step_m = gl_round_up(gl_ceil_div(L1_BLOCK_BYTES, gl_min(p->k, most_k) * size), 4);
         slice_k(p, cpu, PACKED_STEP_M, most_n, 4096, plan);
     } else if (plan->route == GL_CPU_SKINNY) {
         most_n = SKINNY_SUMS_BYTES / size / clamp(p->m, plan->pack_b ? 8 : 2, 16);
@@ -267,8 +277,9 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
         most_k = PACKED_STEP_K + PACKED_STEP_K / 8; /* a little more saves a pass */
         most_n = cpu->l2_bytes / 2 / (PACKED_STEP_K * size);
         plan->pack_b = true;
-        /* A column-major a is worth transposing unless its columns are short and close. */
-        plan->pack_a |= !gl_is_row_major(p->a, p->k) && gl_abs(p->a.cs) > 2 * PACKED_STEP_M;
+        /* A column-major a is worth transposing unless its columns are few, or short and close. */
+        plan->pack_a |= !gl_is_row_major(p->a, p->k) && p->k > SKINNY_STEP_K &&
+                        gl_abs(p->a.cs) > 2 * PACKED_STEP_M;
         slice_k(p, cpu, 2 * PACKED_STEP_M, 128, 1024, plan);
     }
     plan->step_k = even_part(plan->slice_k, most_k, plan->dots ? 16 : 4);

@@ -44,7 +44,9 @@ INLINE void TYPED(dot_band)(gl_dtype stored, int rows, const gl_block *q, const 
     for (int64_t j = 0; j < q->n; j += TILE_VECTORS) {
         const real *columns = b + j * q->b.cs;
         switch (q->n - j) {
+#if TILE_VECTORS >= 2
         case 1: TYPED(dot_tile)(stored, rows, 1, q, a, columns, dst + j); break;
+#endif
 #if TILE_VECTORS == 4
         case 2: TYPED(dot_tile)(stored, rows, 2, q, a, columns, dst + j); break;
         case 3: TYPED(dot_tile)(stored, rows, 3, q, a, columns, dst + j); break;
