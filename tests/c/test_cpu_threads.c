@@ -93,7 +93,9 @@ static void outlast_caller(void *context, int64_t index, int worker) {
     atomic_int *state = context; /* 1 once a worker runs, 2 once it is cancelled */
     for (time_t end = time(NULL) + PATIENCE_S; time(NULL) < end; usleep(100)) {
         if (worker == 0 && *state > 0) return;
-        if (worker > 0 && (*state = 1 + gl_task_is_cancelled()) == 2) return;
+        if (worker == 0) continue;
+        *state = 1 + gl_task_is_cancelled();
+        if (*state == 2) return;
     }
 }
 
