@@ -50,8 +50,12 @@ static _Thread_local bool is_worker;
 
 /* A forked child has none of the workers, and may go on to narrow its affinity. */
 static void forget_workers(void) {
-    pool.owned = false, pool.owner_sleeps = false;
-    pool.workers = 0, pool.seats = 0, pool.finished = 0, pool.sleepers = 0;
+    pool.owned = false;
+    pool.owner_sleeps = false;
+    pool.workers = 0;
+    pool.seats = 0;
+    pool.finished = 0;
+    pool.sleepers = 0;
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.offered, NULL);
     pthread_cond_init(&pool.done, NULL);
