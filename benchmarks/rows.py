@@ -109,6 +109,7 @@ def awkward_shapes() -> Iterator[Row]:
     yield skinny(1 << 22, 13, 10, layout="TN").bar(floor=0.65)
     yield skinny(3, 11, 1 << 23, layout="TN").bar(floor=0.65)
     yield skinny(13, 8191, 8200).bar(floor=0.65)
+    yield skinny(16, 8192, 8192, layout="NT").bar(floor=0.65)
     yield skinny(8192, 5, 8192).bar(floor=0.65)
 
     yield cube(4095, "float16").bar(cuBLAS=3).chart()

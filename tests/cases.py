@@ -227,4 +227,6 @@ CASES["large"] = [
     Case(1, 2_200_001, 1, dtype="float16"),
     Case(4, 3, 600_001, trans="a"),
     Case(5, 2050, 2100, trans="b"),
+    Case(15, 20011, 530, trans="b", **FUSED),
+    Case(1901, 11, 2005, trans="a", c="out", beta=2.0),
 ]

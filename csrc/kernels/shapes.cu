@@ -56,6 +56,8 @@ __global__ void __launch_bounds__(threads)
 cudaError_t gl_launch_shapes(const gl_gemm_problem *problem, const gl_shape_plan *plan,
                              void *workspace, cudaStream_t stream) {
     gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
+    if (plan->method == GL_SHAPE_FEW_ROWS)
+        return gl::launch_few_rows(p, plan->few_rows, workspace, stream);
     if (plan->method == GL_SHAPE_SHORT_K) return gl::launch_short_k(p, *plan, stream);
     if (plan->method == GL_SHAPE_LONG_K) return gl::launch_long_k(p, *plan, workspace, stream);
     return gl::with_float_type(p.a.dtype, [&](auto zero) {

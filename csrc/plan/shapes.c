@@ -15,6 +15,10 @@ enum {
     LEAST_STREAM_BYTES = 128 << 10, /* of a matrix in a batch, to be streamed */
     TENSOR_TALL_K = 16,             /* beyond which tensor cores make a tall product a medium one */
     WIDE_THIN_BYTES = 180 << 20,    /* from which 13 to 16 rows win against a k-contiguous matrix */
+    /* From which a float32 matrix is read straight into registers: its bytes, k, and other side. */
+    UNSTAGED_BYTES = 12 << 20,
+    UNSTAGED_K = 512,
+    UNSTAGED_SIDE = 192,
     DIRECT_THREADS = 1 << 17,
     DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
     SHORT_K_BOX_BYTES = 26 << 10,
@@ -118,6 +122,14 @@ static bool plan_direct(const gl_gemm_problem *p, gl_shape_plan *plan) {
     return outputs <= INT32_MAX;
 }
 
+static bool plan_few_rows(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_plan *plan) {
+    gl_gemm_problem flat = p->m > p->n ? gl_gemm_transposed(p) : *p;
+    *plan = (gl_shape_plan){.method = GL_SHAPE_FEW_ROWS, .transposed = p->m > p->n};
+    if (!gl_plan_few_rows(&flat, gpu, &plan->few_rows)) return false;
+    plan->workspace_bytes = plan->few_rows.workspace_bytes;
+    return true;
+}
+
 static bool named(gl_shape_plan *plan, const char *kernel, const char *reason) {
     plan->kernel = kernel;
     plan->reason = reason;
@@ -139,7 +151,8 @@ static bool plan_forced(const gl_gemm_problem *p, const gl_gpu *gpu, const char 
     if (!strcmp(kernel, "gram"))
         return plan_boxes(p, gpu, GL_SHAPE_LONG_K, plan) && named(plan, "gram", reason);
     if (!strcmp(kernel, "thin"))
-        return plan_boxes(p, gpu, GL_SHAPE_LONG_K, plan) && named(plan, "thin", reason);
+        return (plan_few_rows(p, gpu, plan) || plan_boxes(p, gpu, GL_SHAPE_LONG_K, plan)) &&
+               named(plan, "thin", reason);
     return false;
 }
 
@@ -197,6 +210,13 @@ static bool skinny_beats_cublas(const gl_gemm_problem *p, form shape, rival agai
     return least != NEVER && bytes >= 1e6 * least;
 }
 
+/* cuBLAS's matrix-vector kernels are as good, so a single row stays with them. */
+static bool suits_few_rows(const gl_gemm_problem *p) {
+    int64_t side = gl_max(p->m, p->n);
+    return gl_min(p->m, p->n) > 1 && p->k >= UNSTAGED_K && side >= UNSTAGED_SIDE &&
+           side * p->k >= UNSTAGED_BYTES / 4;
+}
+
 bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                     gl_shape_plan *plan) {
     if (p->a.dtype != p->b.dtype) return false;
@@ -218,6 +238,8 @@ bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *ker
                 (is_tiny(p) && plan_direct(p, plan))) &&
                named(plan, name, "the matrices are so small that a block takes them whole");
     }
+    if (against == SINGLE && suits_few_rows(p) && plan_few_rows(p, gpu, plan))
+        return named(plan, name, "there are few rows, so the large operand is read just once");
     if (gpu->has_cublas && !skinny_beats_cublas(p, shape, against)) return false;
     if (!plan_boxes(p, gpu, shape <= MEDIUM ? GL_SHAPE_SHORT_K : GL_SHAPE_LONG_K, plan))
         return false;

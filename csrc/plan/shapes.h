@@ -6,13 +6,14 @@
  *   "thin"  a few rows or columns times a large matrix */
 #pragma once
 
-#include "plan/gpu.h"
+#include "plan/few_rows.h"
 #include "plan/shapes_image.h"
 
 typedef enum {
-    GL_SHAPE_DIRECT,  /* a few lanes an output, straight from global memory */
-    GL_SHAPE_SHORT_K, /* a block holds the whole of k for its box of outputs */
-    GL_SHAPE_LONG_K   /* a block streams a range of k past its box of outputs */
+    GL_SHAPE_DIRECT,   /* a few lanes an output, straight from global memory */
+    GL_SHAPE_FEW_ROWS, /* plan/few_rows.h */
+    GL_SHAPE_SHORT_K,  /* a block holds the whole of k for its box of outputs */
+    GL_SHAPE_LONG_K    /* a block streams a range of k past its box of outputs */
 } gl_shape_method;
 
 /* The outputs that a worker keeps in registers. The worker is a thread for an FMA tile, and a warp
@@ -69,6 +70,7 @@ typedef struct {
 
     gl_shape_method method;
     bool transposed; /* what follows describes gl_gemm_transposed of the problem */
+    gl_few_rows_plan few_rows;
     gl_shape_tile tile;
     gl_shape_box box;
     gl_image images[GL_IMAGE_COUNT]; /* a long k has those of a and b only */

@@ -63,7 +63,9 @@ static void test_routes(void) {
         CHECK(declines(&hopper, product(t, 1000, 33, 33, 33)));
     }
     CHECK(takes(&hopper, product(GL_F32, 1 << 15, 32, 32, 32), "tiny", GL_SHAPE_SHORT_K));
-    CHECK(takes(&hopper, product(GL_F32, 1, 8, 8192, 8192), "thin", GL_SHAPE_LONG_K));
+    for (int64_t m = 2; m <= 16; m++)
+        CHECK(takes(&hopper, product(GL_F32, 1, m, 5081, 4981), "thin", GL_SHAPE_FEW_ROWS));
+    CHECK(takes(&hopper, product(GL_F32, 1, 8, 100000, 320), "thin", GL_SHAPE_LONG_K));
     CHECK(takes(&hopper, product(GL_F16, 1, 8, 8191, 8191), "thin", GL_SHAPE_LONG_K));
 
     /* Where cuBLAS measured faster, it keeps the product for as long as it is there. */
@@ -124,7 +126,7 @@ static void test_choices(void) {
     CHECK(gl_plan_shapes(&p, &hopper, 0, &plan) && plan.b_mirrors_a);
     /* 95 boxes of rows: two splits would leave half of the multiprocessors half idle. */
     gl_gemm_problem ragged = product(GL_F32, 1, 6042, 8, 4552);
-    CHECK(gl_plan_shapes(&ragged, &hopper, 0, &plan) && plan.blocks == 95 && plan.splits == 4);
+    CHECK(gl_plan_shapes(&ragged, &hopper, "gram", &plan) && plan.blocks == 95 && plan.splits == 4);
     gl_gpu full = hopper;
     full.memory_limit = 0;
     CHECK(gl_plan_shapes(&p, &full, "gram", &plan) && plan.splits == 1 && !plan.workspace_bytes);
@@ -208,6 +210,16 @@ static void check_plan(const gl_gemm_problem *given, const gl_gpu *gpu, const gl
     CHECK(plan->workspace_bytes <= gpu->memory_limit);
     if (plan->method == GL_SHAPE_DIRECT) {
         CHECK(plan->blocks * (GL_SHORT_K_THREADS >> plan->lane_bits) >= p.batch * p.m * p.n);
+        return;
+    }
+    if (plan->method == GL_SHAPE_FEW_ROWS) {
+        const gl_few_rows_plan *few = &plan->few_rows;
+        CHECK(few->slices == gl_ceil_div(p.k, few->depth) &&
+              few->depth % gl_few_rows_round(few->along_k) == 0);
+        CHECK(few->along_k || (int64_t)few->blocks * gl_few_rows_width(false) >= p.n);
+        CHECK(few->depth * gl_round_up(p.m, 4) * 4 <= few->shared_bytes &&
+              few->shared_bytes <= few->shared_limit);
+        CHECK(plan->workspace_bytes == few->slices * p.m * p.n * 4);
         return;
     }
     const gl_shape_box *box = &plan->box;
