@@ -334,3 +334,12 @@ def test_scalars_and_iteration(device):
 def test_an_ndarray_times_a_tensor(device):
     product = np.eye(2) @ gl.asarray([[1.0, 2.0], [3.0, 4.0]], device=device)
     assert_equal(gl.asarray(product).numpy(), [[1, 2], [3, 4]])
+
+
+@pytest.mark.gpu
+def test_gpu_memory_is_not_taken_for_host_memory_nor_exported_to_stream_0():
+    t = gl.zeros(4, device="cuda")
+    with pytest.raises(ValueError, match="is on cuda:0, not cpu"):
+        gl.from_pointer(t.ptr, t.shape, t.dtype, device="cpu")
+    with pytest.raises(ValueError, match="forbids stream 0"):
+        t.__dlpack__(stream=0)

@@ -153,7 +153,7 @@ PyObject *gl_make_capsule(const gl_tensor *t, PyObject *owner, bool versioned, b
         e->shape[i] = t->shape[i];
         e->strides[i] = t->strides[i] / size;
     }
-    dl_tensor tensor = {.data = t->data,
+    dl_tensor tensor = {.data = gl_tensor_size(t) ? t->data : 0,
                         .device_type = t->device == GL_CPU ? DL_CPU : DL_CUDA,
                         .device_id = t->device == GL_CPU ? 0 : t->device,
                         .ndim = t->ndim,

@@ -49,7 +49,12 @@ int gl_read_pointer(PyObject *pointer, PyObject *shape, PyObject *dtype, PyObjec
     if (address < 0) return GL_RAISE(PyExc_ValueError, "%R is not an address", pointer);
     t->data = (char *)address;
     GL_PY_TRY(gl_raise_for(gl_tensor_check(t)));
-    return device == GL_CPU ? 0 : gl_raise_for(locate(t, device));
+    if (device != GL_CPU) return gl_raise_for(locate(t, device));
+    /* A host pointer is no reason to start CUDA. */
+    if (t->data && gl_cuda_is_started(GL_ANY_GPU) && gl_cuda_device_of(t->data, &device) == GL_OK)
+        return GL_RAISE(PyExc_ValueError, "the memory at %p is on cuda:%d, not cpu", t->data,
+                        device);
+    return 0;
 }
 
 /* What is known of a type of array. */

@@ -189,6 +189,6 @@ PyMethodDef gl_tensor_functions[] = {
      "readonly=False)\n--\n\n"
      "A Tensor over raw memory, which `owner` keeps alive.\n\n"
      "Strides are in bytes. The driver is asked whether a GPU pointer is memory of that\n"
-     "device; a host pointer is taken on trust."},
+     "device. A host pointer is taken on trust until gemmlet has used a GPU."},
     {0},
 };

@@ -110,6 +110,8 @@ static int order_export(gl_tensor_object *exported, PyObject *value) {
     if (handle == -1 && !overflow) return 0; /* the consumer wants no ordering */
     if (exported->tensor.device == GL_CPU)
         return value ? GL_RAISE(PyExc_ValueError, "stream must be None for a host tensor") : 0;
+    if (handle == 0)
+        return GL_RAISE(PyExc_ValueError, "DLPack forbids stream 0; the legacy default is 1");
     gl_stream stream = 0;
     GL_PY_TRY(gl_read_stream(value, &stream));
     return hand_to(exported, stream);

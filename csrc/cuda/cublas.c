@@ -131,8 +131,9 @@ static bool describe(const signature *s, const void *bias, descriptors *d) {
     return !failed;
 }
 
-/* Sets `found->state`. Split-k sums are reduced in the compute type, never by atomics. */
-static void ask_heuristic(cublasLtHandle_t handle, const signature *s, descriptors *d,
+/* Sets `found->state`, and says whether the answer will last, as one given for lack of memory will
+ * not. Split-k sums are reduced in the compute type, never by atomics. */
+static bool ask_heuristic(cublasLtHandle_t handle, const signature *s, descriptors *d,
                           cublasLtMatmulHeuristicResult_t *found) {
     cublasLtMatmulPreferenceOpaque_t wish;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
@@ -148,11 +149,12 @@ static void ask_heuristic(cublasLtHandle_t handle, const signature *s, descripto
             lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, &alignment, 4);
     }
     int count = 0;
-    if (failed ||
-        lt.heuristic(handle, &d->operation, &d->layouts[A], &d->layouts[B], &d->layouts[C],
-                     &d->layouts[D], &wish, 1, found, &count) ||
-        count == 0)
-        found->state = CUBLAS_STATUS_NOT_SUPPORTED;
+    cublasStatus_t status =
+        failed ? CUBLAS_STATUS_NOT_SUPPORTED
+               : lt.heuristic(handle, &d->operation, &d->layouts[A], &d->layouts[B], &d->layouts[C],
+                              &d->layouts[D], &wish, 1, found, &count);
+    if (status || count == 0) found->state = CUBLAS_STATUS_NOT_SUPPORTED;
+    return status == CUBLAS_STATUS_SUCCESS || status == CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 /* The heuristic takes tens of microseconds, so its answers are kept; a collision evicts. */
@@ -181,10 +183,9 @@ static void find_algorithm(const signature *s, descriptors *d,
         *handle = 0;
         found->state = CUBLAS_STATUS_NOT_INITIALIZED;
     } else {
-        if (memcmp(&cache[slot].key, s, sizeof *s) != 0) {
-            cache[slot].key = *s;
-            ask_heuristic(*handle, s, d, &cache[slot].found);
-        }
+        if (memcmp(&cache[slot].key, s, sizeof *s) != 0)
+            cache[slot].key =
+                ask_heuristic(*handle, s, d, &cache[slot].found) ? *s : (signature){0};
         *found = cache[slot].found;
     }
     pthread_mutex_unlock(&lock);
