@@ -48,10 +48,12 @@ def test_nothing_leaks_over_100_000_calls(device):
         references = [sys.getrefcount(x) for x in (host, a, out, foreign, host.dtype, gl.Tensor)]
         return references, resident_bytes(), free_gpu_bytes() if device == "cuda" else 0
 
-    before, after = usage_after(1000), usage_after(10_000)
-    assert after[0] == before[0]
-    assert after[1] - before[1] < 1 << 20
-    assert after[2] >= before[2]
+    # The driver's own buffers grow now and then, but a leak would show in every 10,000 calls.
+    references, host_bytes, free_bytes = zip(*(usage_after(1000) for _ in range(11)), strict=True)
+    assert references[-1] == references[0]
+    assert np.median(np.diff(host_bytes)) < 10_000, np.diff(host_bytes)
+    assert free_bytes[-1] >= free_bytes[0]
+    print(np.diff(host_bytes))
 
 
 @pytest.mark.gpu

@@ -41,7 +41,9 @@ class EventClock:
         running = list(calls)
         for done in range(1, max(3, round(EVENT_ROUNDS * effort)) + 1):
             # A call early in a round takes up to a microsecond longer than the same call late in
-            # it, so a round goes there and back, and a sample is the mean of the two.
+            # it. So a round goes there and back, a sample is the mean of the two, and the lead
+            # passes round.
+            running = running[1:] + running[:1]
             turns = list(zip(running + running[::-1], events, strict=False))
             for name, (start, end) in turns:
                 self._flush.sum()
