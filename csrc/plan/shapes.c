@@ -22,6 +22,7 @@ enum {
     DIRECT_THREADS = 1 << 17,
     DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
     SHORT_K_BOX_BYTES = 26 << 10,
+    TINY_16_BIT_BOX_BYTES = 20 << 10, /* more blocks hide their longer arithmetic */
     LONG_K_BOX_BYTES = 36 << 10,
     QUAD_BOX_BYTES = 24 << 10, /* of a long k: the quad needs less to cover a stage's overhead */
     LONG_K_RUN_BYTES = 1024,
@@ -61,6 +62,10 @@ static const double least_megabytes[FORM_COUNT][RIVAL_COUNT][WIDTH_COUNT] = {
               [SINGLE] = {40, 0.2, 0.2, 0.2, 0.2},
               [DOUBLE] = {12, 1, 1, 1, 8}}};
 
+static bool is_tiny(const gl_gemm_problem *p) {
+    return p->m <= SHORT_SIDE && p->n <= SHORT_SIDE && p->k <= SHORT_SIDE;
+}
+
 static bool has_tile(gl_shape_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
     if (tile == GL_QUAD_4X4) return dtype != GL_F64;
     if (gl_shape_of_tile(tile).lanes == 1) return true;
@@ -69,7 +74,8 @@ static bool has_tile(gl_shape_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
 
 /* Roughly the instructions of all threads for one matrix, or one box of a large one. */
 static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t) {
-    enum { LOAD = 4, PACKET_LOAD = 1, STEP = 5, STORE = 3, PLACING = 28, SIDE = 96, DEPTH = 1024 };
+    enum { LOAD = 4, PACKET_LOAD = 1, STEP = 5, STORE = 3, SIDE = 96, DEPTH = 1024 };
+    int64_t placing = t.lanes == 1 ? 28 : 80; /* for each lane, before and after its sums */
     int64_t tiles =
         gl_ceil_div(gl_min(p->m, SIDE), t.rows) * gl_ceil_div(gl_min(p->n, SIDE), t.cols);
     int64_t load = t.lanes == 1 && t.depth > 1 ? PACKET_LOAD : LOAD, sums = t.rows * t.cols;
@@ -78,8 +84,8 @@ static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t) {
         p->m * p->k * gl_dtype_size(p->a.dtype) % 32 == 0)
         load *= 4;
     int64_t per_k = load * (t.rows + t.cols) + (t.lanes == 1 ? sums : 0) + STEP * t.lanes / t.depth;
-    return tiles * (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + STORE * sums +
-                    PLACING * (int64_t)t.lanes);
+    return tiles *
+           (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + STORE * sums + placing * t.lanes);
 }
 
 static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
@@ -103,6 +109,8 @@ static bool plan_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_met
                             method == GL_SHAPE_LONG_K ? LONG_K_BOX_BYTES : SHORT_K_BOX_BYTES,
                             LONG_K_RUN_BYTES};
     if (method == GL_SHAPE_LONG_K && choice.tile == GL_QUAD_4X4) choice.box_bytes = QUAD_BOX_BYTES;
+    if (method == GL_SHAPE_SHORT_K && is_tiny(p) && gl_dtype_size(p->a.dtype) == 2)
+        choice.box_bytes = TINY_16_BIT_BOX_BYTES;
     bool planned = method == GL_SHAPE_LONG_K ? gl_plan_long_k(&upright, gpu, choice, plan)
                                              : gl_plan_short_k(&upright, gpu, choice, plan);
     plan->transposed = p->m < p->n;
@@ -134,10 +142,6 @@ static bool named(gl_shape_plan *plan, const char *kernel, const char *reason) {
     plan->kernel = kernel;
     plan->reason = reason;
     return true;
-}
-
-static bool is_tiny(const gl_gemm_problem *p) {
-    return p->m <= SHORT_SIDE && p->n <= SHORT_SIDE && p->k <= SHORT_SIDE;
 }
 
 static bool plan_forced(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
