@@ -17,6 +17,7 @@ from gemmlet._bench.workloads import (
     product,
     product_list,
     round_trip,
+    scaled_product,
     symv,
     tiny_batch,
     transposed_to_half,
@@ -74,6 +75,7 @@ def float32() -> Iterator[Row]:
     yield product(1000, 1000, 1000, batch=32).bar(cuBLAS=1.8)
     yield product(960, 1100, 1030, layout="NT", batch=12).bar(cuBLAS=1.8)
     yield product(4096, 4096, 4096, spread=4).bar(cuBLAS=0.85)
+    yield scaled_product(4096, 24)
     yield distances(1024, 262144, 128).bar(PyTorch=3.5).chart()
 
 

@@ -113,6 +113,24 @@ def product(
     return Row(name + (f" of z1·exp({spread:g}·z2)" if spread else ""), build)
 
 
+def scaled_product(n: int, decades: int) -> Row:
+    """A·D times D⁻¹·B, for a diagonal D so wide that no single scale suits a row."""
+
+    def build(arena: Arena) -> Trial:
+        d = arena.values(np.logspace(-decades / 2, decades / 2, n, dtype=np.float32))
+        a, b = arena.random((n, n), "float32") * d, arena.random((n, n), "float32") / d[:, None]
+        out = arena.empty((n, n), "float32")
+        return Trial(
+            partial(gl.gemm, a, b, out=out),
+            arena.product_peers(a, b, out),
+            product_check(arena, a, b, "float32"),
+            [out],
+            flops=2 * n**3,
+        )
+
+    return Row(f"{_product_name(n, n, n, 'float32')} of A·D and D⁻¹·B, {decades} decades", build)
+
+
 def tiny_batch(
     m: int, n: int, k: int, dtype: str = "float32", layout: str = "NN", *, elements: int = 1 << 25
 ) -> Row:
