@@ -175,7 +175,16 @@ def cpu() -> Iterator[Row]:
         yield cube(2048, dtype, "NT").bar(NumPy=0.8)
 
     yield tiny_batch(3, 3, 3, elements=1 << 22).bar(NumPy=5)
-    for m, n, k in ((2, 2, 2), (4, 4, 4), (3, 1, 3), (7, 5, 3), (8, 8, 8)):
+    for m, n, k in (
+        (2, 2, 2),
+        (4, 4, 4),
+        (3, 1, 3),
+        (7, 5, 3),
+        (8, 8, 8),
+        (12, 12, 12),
+        (16, 16, 16),
+        (32, 32, 32),
+    ):
         yield tiny_batch(m, n, k, elements=1 << 22).bar(NumPy=2)
     yield tiny_batch(6, 6, 6, "float64", "NT", elements=1 << 22).bar(NumPy=2)
 

@@ -140,5 +140,6 @@ def test_a_bar_is_judged_against_the_fastest_mode_of_its_peer():
 def test_every_target_has_a_bar_and_its_own_name():
     groups = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/rows.py"))["GROUPS"]
     for section in (section for group in groups.values() for section in group):
-        assert all(row.bars for row in section.rows)
+        # The one row without a bar shows the cost of the guard at its worst.
+        assert all(row.bars or "D⁻¹·B" in row.name for row in section.rows)
         assert len({row.name for row in section.rows}) == len(section.rows)
