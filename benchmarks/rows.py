@@ -115,7 +115,9 @@ def awkward_shapes() -> Iterator[Row]:
     yield skinny(8192, 5, 8192).bar(floor=0.65)
 
     yield cube(4095, "float16").bar(cuBLAS=3).chart()
-    yield product(4096, 50257, 768, "float16").bar(cuBLAS=3)
+    for layout in ("NN", "NT"):
+        yield product(4096, 50257, 768, "float16", layout).bar(cuBLAS=3)
+    yield skinny(8, 50257, 768, "float16").bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
     yield cube(4095, "bfloat16", "NT").bar(cuBLAS=2.5)
     yield product(3001, 5003, 4099, "float16", "TN").bar(cuBLAS=2.5)
     yield mixed_product(4096, "float16", "float32").bar(PyTorch=3.2)
@@ -141,7 +143,8 @@ def small_and_skinny_sweep() -> Iterator[Row]:
             row = skinny(p, q, long, dtype, layout)
         else:
             row = skinny(p, rng.randint(4096, 8192), rng.randint(4096, 8192), dtype, layout)
-        yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+        floor = {"floor": 0.65} if kind == "tiny" or dtype == "float32" else {}
+        yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER, **floor)
 
 
 def calls() -> Iterator[Row]:

@@ -121,6 +121,7 @@ LAYOUTS = [
     ),
     {"a": "aligned", "b": "col aligned", "out": "aligned", "dtype": "bfloat16"},
     {"a": "col padded", "b": "padded", "out": "padded", "dtype": "float16"},
+    {"a": "padded", "b": "col padded", "dtype": "bfloat16"},
     {"trans": "c", **FUSED},
     {"trans": "abc", "c": "column", "bias": "row"},
     {"c": "full", "term": "col"},
@@ -229,4 +230,6 @@ CASES["large"] = [
     Case(5, 2050, 2100, trans="b"),
     Case(15, 20011, 530, trans="b", **FUSED),
     Case(1901, 11, 2005, trans="a", c="out", beta=2.0),
+    Case(9, 20011, 777, dtype="float16", out_dtype="float32", **FUSED),
+    Case(16, 9001, 1301, dtype="bfloat16", trans="b", trap="not_finite"),
 ]

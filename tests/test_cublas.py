@@ -54,6 +54,27 @@ def test_padding_for_tensor_cores(cublas, memory_limit, odd, limit):
         assert_equal(out.read(), (expected + biased * bias).astype("f2"))
 
 
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("shape", "dtypes", "layouts", "shift"),
+    [
+        ((4099, 6001, 136), ("float16", "float16"), ("", "col", ""), 0),
+        ((2049, 12002, 131), ("bfloat16", "bfloat16"), ("col", "", "padded"), 3),
+        ((6001, 4096, 128), ("float16", "float32"), ("", "col", "col"), 1),
+        ((4096, 6003, 128), ("float16", "float16"), ("aligned", "", "aligned"), 5),
+    ],
+)
+def test_a_large_unaligned_result_is_written_in_place(cublas, shape, dtypes, layouts, shift):
+    (m, n, k), (dtype, out_dtype) = shape, dtypes
+    a, b = integers((m, k), dtype), integers((k, n), dtype, seed=1)
+    x, y = Operand(a, "cuda", layouts[0]), Operand(b, "cuda", layouts[1])
+    out = Operand.poisoned((m, n), out_dtype, "cuda", layouts[2], shift)
+    keywords = {"alpha": -0.5, "out": out.array}
+    assert "equally unaligned" in gl.explain(gl.gemm, x.array, y.array, **keywords).reason
+    gl.gemm(x.array, y.array, **keywords)
+    assert_equal(out.read(), (a.astype("f4") @ (-0.5 * b.astype("f4"))).astype(out_dtype))
+
+
 def test_no_environment_variable_lowers_the_accuracy(cublas, run_python):
     code = """
         from targets import accepted

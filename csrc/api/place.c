@@ -22,23 +22,9 @@ gl_status gl_locate_call(gl_call *call) {
     return GL_OK;
 }
 
-static bool cpu_has_kernel(gl_operation operation, const char *kernel) {
-    static const char *const products[] = {"tiny", "packed", "skinny", "dot"};
-    if (strcmp(kernel, "reference") == 0) return true;
-    if (operation == GL_SYMV) return strcmp(kernel, "strips") == 0;
-    for (size_t i = 0; i < sizeof products / sizeof *products; i++)
-        if (strcmp(kernel, products[i]) == 0) return true;
-    return false;
-}
-
-static bool gpu_has_kernel(gl_operation operation, const char *kernel) {
-    return operation == GL_SYMV ? strcmp(kernel, "reference") == 0 : gl_is_gpu_kernel(kernel);
-}
-
 static gl_status check_kernel(const gl_call *call) {
-    gl_operation operation = call->requests->operation;
-    bool cpu = cpu_has_kernel(operation, call->kernel),
-         gpu = gpu_has_kernel(operation, call->kernel);
+    bool symv = call->requests->operation == GL_SYMV;
+    bool cpu = gl_is_cpu_kernel(call->kernel, symv), gpu = gl_is_gpu_kernel(call->kernel, symv);
     if (call->device == GL_CPU ? cpu : gpu) return GL_OK;
     if (cpu || gpu || strcmp(call->kernel, "cublas") == 0)
         return GL_FAIL(GL_BAD_VALUE, "kernel '%s' cannot run this operation on %s; use 'auto'",
@@ -90,8 +76,8 @@ gl_status gl_place_call(gl_call *call, bool will_run) {
         call->device = call->result_device;
         call->placement_reason = "an operand is on this GPU";
     } else if (call->device == GL_ANY_DEVICE && call->kernel && call->count > 0) {
-        gl_operation operation = call->requests->operation;
-        call->device = cpu_has_kernel(operation, call->kernel) ? GL_CPU : GL_ANY_GPU;
+        bool symv = call->requests->operation == GL_SYMV;
+        call->device = gl_is_cpu_kernel(call->kernel, symv) ? GL_CPU : GL_ANY_GPU;
         call->placement_reason = "the kernel was asked for";
     } else if (call->device == GL_ANY_DEVICE) {
         call->placement_reason = choose_device(call, will_run);
@@ -102,8 +88,7 @@ gl_status gl_place_call(gl_call *call, bool will_run) {
 
 bool gl_call_is_brief(const gl_call *call) {
     enum { BRIEF_WORK = 1 << 15 };
-    if (call->device != GL_CPU || call->count > 1) return call->count == 0;
-    if (call->count == 0) return true;
+    if (call->device != GL_CPU || call->count != 1) return call->count == 0;
     const gl_request *r = call->requests;
     const gl_tensor *a = r->operands[GL_A];
     int64_t k = r->operation == GL_CONVERT ? 1 : gl_max(a->shape[a->ndim - 1], 1);

@@ -13,12 +13,6 @@ enum {
     PAGE = 4096,
 };
 
-static void explain(const gl_call *call, const char *kernel, const char *reason, int64_t bytes) {
-    call->explanation->kernel = kernel;
-    call->explanation->reason = reason;
-    call->explanation->workspace_bytes += bytes;
-}
-
 gl_status gl_copy(const gl_queue *queue, const gl_tensor *dst, const gl_tensor *src) {
     if (gl_tensor_size(dst) == 0) return GL_OK;
     if (queue) return gl_cuda_copy(queue, dst, src);
@@ -41,17 +35,15 @@ static gl_status run_on_cpu(const gl_call *call, bool symmetric, const gl_gemm_p
     if (symmetric) {
         gl_symv_problem symv = gl_symv_problem_of(p);
         gl_cpu_symv_plan plan;
-        GL_TRY(gl_plan_cpu_symv(&symv, &cpu, call->kernel, &plan));
+        gl_plan_cpu_symv(&symv, &cpu, call->kernel, &plan);
         if (!call->explanation) return gl_cpu_symv(&symv, &plan);
-        explain(call, plan.kernel, plan.reason, plan.workspace_bytes);
-    } else {
-        gl_cpu_gemm_plan plan;
-        bool named = call->requests->operation != GL_SYMV;
-        GL_TRY(gl_plan_cpu_gemm(p, &cpu, named ? call->kernel : 0, &plan));
-        if (!call->explanation) return gl_cpu_gemm(p, &plan);
-        explain(call, plan.kernel, plan.reason, plan.workspace_bytes);
+        return gl_explain(call->explanation, plan.kernel, plan.reason, plan.workspace_bytes);
     }
-    return GL_OK;
+    gl_cpu_gemm_plan plan;
+    bool named = call->requests->operation != GL_SYMV;
+    GL_TRY(gl_plan_cpu_gemm(p, &cpu, named ? call->kernel : 0, &plan));
+    if (!call->explanation) return gl_cpu_gemm(p, &plan);
+    return gl_explain(call->explanation, plan.kernel, plan.reason, plan.workspace_bytes);
 }
 
 static gl_status run_problem(const gl_staging *s, const gl_request *r, const gl_gemm_problem *p) {
@@ -133,9 +125,8 @@ static gl_status run_product(gl_staging *s, gl_request *r) {
 
 static gl_status run_convert(const gl_call *call, const gl_request *r) {
     if (!call->explanation) return gl_copy(call->queue, r->operands[GL_OUT], r->operands[GL_A]);
-    explain(call, "convert", "one pass reads, rounds and writes", 0);
     if (call->queue) call->explanation->copies |= host_operands(r);
-    return GL_OK;
+    return gl_explain(call->explanation, "convert", "one pass reads, rounds and writes", 0);
 }
 
 static void touch_pages(void *tensor, int64_t index, int worker) {
@@ -182,8 +173,7 @@ static gl_status run_requests(gl_staging *s, gl_group *group) {
     }
     if (group->count == 0) return GL_OK;
     if (!call->explanation) return gl_cuda_gemm_list(call->queue, group->items, group->count);
-    explain(call, "list", "small products share a launch", 0);
-    return GL_OK;
+    return gl_explain(call->explanation, "list", "small products share a launch", 0);
 }
 
 /* Plans every product of a list, so that a kernel that refuses one has written none. */
@@ -196,7 +186,7 @@ static gl_status check_list_kernel(const gl_staging *s) {
 }
 
 gl_status gl_run_call(const gl_call *call) {
-    if (call->explanation) explain(call, "none", "the result is empty", 0);
+    if (call->explanation) gl_explain(call->explanation, "none", "the result is empty", 0);
     if (call->count == 0) return GL_OK;
     for (gl_request *r = call->requests; r < call->requests + call->count; r++)
         if (r->operation != GL_CONVERT) gl_orient_request(r);

@@ -84,6 +84,22 @@ void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) 
     p->precision = r->precision;
 }
 
+bool gl_fold_batch(gl_gemm_problem *p) {
+    static const gl_role stacked[] = {GL_A, GL_C, GL_BIAS, GL_OUT};
+    if (p->batch == 1 || p->b.bs != 0) return false;
+    gl_gemm_problem folded = *p;
+    for (size_t i = 0; i < sizeof stacked / sizeof *stacked; i++) {
+        gl_matrix *x = gl_gemm_operand(&folded, stacked[i]);
+        if (p->m == 1) x->rs = x->bs;
+        if (x->bs != x->rs * p->m) return false;
+        x->bs = 0;
+    }
+    folded.m *= p->batch;
+    folded.batch = 1;
+    *p = folded;
+    return true;
+}
+
 gl_symv_problem gl_symv_problem_of(const gl_gemm_problem *p) {
     return (gl_symv_problem){.n = p->m, .r = p->n, .a = p->a, .x = p->b, .epilogue = p->epilogue};
 }

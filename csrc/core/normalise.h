@@ -11,6 +11,9 @@ int64_t gl_merge_batch_axes(gl_request *r);
 /* One of those problems. The operands must be plain. */
 void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p);
 
+/* Makes a batch that shares b one tall product, if each matrix's rows follow on from the last's. */
+bool gl_fold_batch(gl_gemm_problem *p);
+
 /* A symv request makes one GEMM problem, whose `a` is the triangle; this restates it. */
 gl_symv_problem gl_symv_problem_of(const gl_gemm_problem *p);
 

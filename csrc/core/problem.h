@@ -49,7 +49,7 @@ typedef struct {
 } gl_symv_problem;
 
 /* dst = src, rounded to nearest even; between equal types, a copy of the bits. The types are two
- * float types, equal, or int32 and int64. Both sides have one shape, with at least one axis and one
+ * float types, equal, or int32 to int64. Both sides have one shape, with at least one axis and one
  * element, and do not overlap. Axes are sorted so that dst's strides are positive and descend, and
  * are merged where both sides allow; src's strides are arbitrary. Unlike in the other problems,
  * either side may be unaligned or, on the CPU, byte-swapped. */
@@ -81,6 +81,12 @@ GL_INLINE gl_epilogue gl_epilogue_at(gl_epilogue e, int64_t index, int64_t i, in
     e.bias = gl_matrix_at(e.bias, index, i, j);
     e.out = gl_matrix_at(e.out, index, i, j);
     return e;
+}
+
+/* Whether the neighbours in the result's memory lie down its columns, rather than along its rows.
+ */
+GL_INLINE bool gl_runs_down_columns(const gl_gemm_problem *p) {
+    return p->m > 1 && (p->n == 1 || gl_abs(p->epilogue.out.rs) < gl_abs(p->epilogue.out.cs));
 }
 
 /* The same work stated as out' = b' a'. */

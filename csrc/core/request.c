@@ -73,8 +73,8 @@ static gl_status check_ranks(const gl_request *r) {
     return GL_FAIL(GL_BAD_VALUE, "%s, but their shapes are %s and %s", rule, SHAPE(a), SHAPE(b));
 }
 
-/* The length of an axis counted from the last, which is 1; an axis that is not there has length 1.
- */
+/* The length of an axis counted from the last, which is 1; an axis that is not there has length
+ * 1. */
 static int64_t length_from_end(const gl_tensor *t, int back) {
     return back <= t->ndim ? t->shape[t->ndim - back] : 1;
 }

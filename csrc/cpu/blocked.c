@@ -7,7 +7,6 @@
 #include "cpu/threads.h"
 
 enum {
-
     PACK_ROWS = 16,          /* rows of b that are dealt out to the panels together */
     POLL_PRODUCTS = 1 << 22, /* multiply-adds between looks for an interrupt */
 };
@@ -68,7 +67,6 @@ static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *p
  * result itself; otherwise in scratch, until each step of rows is finished while still in cache. */
 static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratch) {
     const gl_cpu_gemm_plan *plan = w->plan;
-
     char *b_scratch = scratch, *a_scratch = NULL, *sums_scratch = NULL;
     if (scratch) a_scratch = scratch + plan->b_bytes, sums_scratch = a_scratch + plan->a_bytes;
     bool direct = plan->sums_bytes == 0, one_pass = p->k <= plan->step_k;

@@ -16,7 +16,6 @@ enum {
     MOST_TASK_BYTES = 4 << 20, /* large enough that threads seldom fault in the same huge page */
     TRANSPOSE_SIDE = 256,
     STREAM_BYTES = 4 << 20, /* a copy this large is written past the caches */
-
 };
 
 typedef struct {

@@ -6,8 +6,7 @@
 
 enum {
     STAGE_BYTES = 8 << 10,
-    SHORT_ROW = 16, /* elements; shorter rows are gathered before they are converted */
-
+    SHORT_ROW = 16,        /* elements; shorter rows are gathered before they are converted */
     PREFETCH_COLUMNS = 16, /* how far ahead a transposition asks for its source */
     SMALL_MATRIX = 36,     /* elements; smaller matrices are not worth a call each */
 };

@@ -19,7 +19,6 @@ typedef struct {
     double alpha;
     bool add;
     gl_region next; /* prefetched a line at a time among the multiply-adds */
-
 } gl_block;
 
 /* Part of a few rows of a symmetric matrix, with `a` at element (row, col). Vector v of x and of

@@ -34,8 +34,7 @@ static void multiply_step(const work *w, int64_t first, int64_t batch) {
                   .b = gl_matrix_at(p->b, first, 0, 0),
                   .dst = direct ? gl_matrix_at(p->epilogue.out, first, 0, 0)
                                 : gl_dense_matrix(sums, sum, p->m, p->n),
-                  .b_panel = w->isa->tile_bytes / (sum == GL_F64 ? 8 : 4),
-
+                  .b_panel = w->isa->tile_bytes / gl_dtype_size(sum),
                   .alpha = direct ? p->epilogue.alpha : 1};
     if (plan->pack_a)
         q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, !plan->dots && p->a.rs == 1);

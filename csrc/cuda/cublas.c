@@ -137,7 +137,6 @@ static bool ask_heuristic(cublasLtHandle_t handle, const signature *s, descripto
                           cublasLtMatmulHeuristicResult_t *found) {
     cublasLtMatmulPreferenceOpaque_t wish;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-
     bool failed =
         lt.init_preference(&wish, sizeof wish) ||
         lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &s->workspace_limit,

@@ -39,14 +39,19 @@ gl_status gl_cuda_check(cudaError_t error, const char *doing);
 
 #define GL_CUDA_TRY(call, doing) GL_TRY(gl_cuda_check(call, doing))
 
+/* The status of a launch. Work may have begun, so no failure invites a retry. */
+static inline gl_status gl_launched(cudaError_t error) {
+    return gl_cuda_check(error, "launching a kernel") == GL_OK ? GL_OK : GL_DEVICE_FAILURE;
+}
+
 /* For clean-up, where a failure has either been reported already or will be by the next call. */
 static inline void gl_cuda_ignore(cudaError_t error) {
     if (error != cudaSuccess) (void)cudaGetLastError();
 }
 
 /* While any thread captures a graph, CUDA by default forbids all threads to allocate, query or
- * wait. Ours never do so on a captured stream, so they lift the ban. Returns the mode to restore.
- */
+ * wait. Ours never do so on a captured stream, so they lift the ban. Returns the mode to
+ * restore. */
 int gl_swap_capture_mode(int mode);
 
 /* Orders the later work of `to` after the present work of `from`. */

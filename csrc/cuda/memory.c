@@ -78,8 +78,8 @@ gl_status gl_cuda_allocate(const gl_queue *q, int64_t bytes, void **memory) {
     return gl_cuda_check(cudaStreamSynchronize(outside.stream), "allocating memory");
 }
 
-/* Touching the legacy stream would wreck the capture of a blocking stream, so frees wait that out.
- */
+/* Touching the legacy stream would wreck the capture of a blocking stream, so frees wait that
+ * out. */
 typedef struct unfreed {
     struct unfreed *next;
     void *memory;

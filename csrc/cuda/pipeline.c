@@ -63,8 +63,8 @@ static gl_status close_pipeline(pipeline *line, gl_status status) {
     return status == GL_NO_MEMORY ? GL_DEVICE_FAILURE : status; /* work has begun: no retry */
 }
 
-/* Waiting for the step before last frees its buffers, and leaves little queued should Ctrl-C come.
- */
+/* Waiting for the step before last frees its buffers, and leaves little queued should Ctrl-C
+ * come. */
 static gl_status begin_step(const pipeline *line) {
     return gl_cuda_wait(line->computed[line->step % 2]);
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/divisor.cuh"
 #include "kernels/element.cuh"
+#include "kernels/launch.cuh"
 
 namespace gl {
 namespace {
@@ -241,12 +242,10 @@ Walk walk_of(const gl_convert_problem &p, int64_t first_pieces, int second = -1,
 }
 
 template <class Kernel, class... Extra>
-cudaError_t launch(Kernel kernel, const Walk &walk, int block_threads, int block_pieces,
-                   cudaStream_t stream, Extra... extra) {
-    int64_t blocks = gl_ceil_div(walk.pieces, block_pieces);
-    for (int64_t first = 0; first < blocks; first += grid_for(blocks))
-        kernel<<<grid_for(blocks - first), block_threads, 0, stream>>>(walk, first, extra...);
-    return cudaGetLastError();
+cudaError_t launch_walk(Kernel kernel, const Walk &walk, int block_threads, int block_pieces,
+                        cudaStream_t stream, Extra... extra) {
+    return launch_blocks(kernel, gl_ceil_div(walk.pieces, block_pieces), block_threads, stream,
+                         walk, extra...);
 }
 
 // Whether the start of `t`, and every step along its first `axes` axes, is a multiple of `bytes`.
@@ -277,16 +276,17 @@ cudaError_t convert(const gl_convert_problem &p, cudaStream_t stream) {
         int halo = ragged ? sector_bytes / sizeof(To) : 0;
         Walk walk = walk_of(p, gl_ceil_div(length + halo, tile_width<To> - halo), across,
                             gl_ceil_div(p.dst.shape[across], tile_height));
-        return launch(convert_tiles<From, To>, walk, threads, 1, stream, halo);
+        return launch_walk(convert_tiles<From, To>, walk, threads, 1, stream, halo);
     }
     if (length >= min_row_length && contiguous) {
         using Row = RowPacket<From, To>;
         int64_t early = is_aligned(p.dst, last, 16) ? 0 : Row::size - 1;
-        return launch(convert_rows<From, To>, walk_of(p, gl_ceil_div(length + early, Row::size)),
-                      row_threads, row_threads * Row::per_thread, stream);
+        return launch_walk(convert_rows<From, To>,
+                           walk_of(p, gl_ceil_div(length + early, Row::size)), row_threads,
+                           row_threads * Row::per_thread, stream);
     }
-    return launch(convert_elements<From, To>, walk_of(p, length), threads,
-                  threads * elements_per_thread, stream);
+    return launch_walk(convert_elements<From, To>, walk_of(p, length), threads,
+                       threads * elements_per_thread, stream);
 }
 
 } // namespace
@@ -298,14 +298,13 @@ cudaError_t gl_launch_convert(const gl_convert_problem *p, cudaStream_t stream) 
     int ndim = p->dst.ndim;
     if (!is_aligned(p->src, ndim, gl_dtype_size(src)) ||
         !is_aligned(p->dst, ndim, gl_dtype_size(dst)))
-        return launch(convert_unaligned, walk_of(*p, p->dst.shape[ndim - 1]), threads, threads,
-                      stream, src, dst);
+        return launch_walk(convert_unaligned, walk_of(*p, p->dst.shape[ndim - 1]), threads, threads,
+                           stream, src, dst);
     if (src == dst)
         return gl_dtype_size(src) == 2   ? convert<uint16_t, uint16_t>(*p, stream)
                : gl_dtype_size(src) == 4 ? convert<uint32_t, uint32_t>(*p, stream)
                                          : convert<uint64_t, uint64_t>(*p, stream);
     if (src == GL_I32) return convert<int32_t, int64_t>(*p, stream);
-    if (src == GL_I64) return convert<int64_t, int32_t>(*p, stream);
     return with_float_type(src, [&](auto from) {
         return with_float_type(dst, [&](auto to) {
             if constexpr (std::is_same_v<decltype(from), decltype(to)>)

@@ -28,7 +28,4 @@ struct Divisor {
     }
 };
 
-// The grid for a kernel whose blocks take every gridDim.x-th of `pieces` pieces of work.
-inline unsigned grid_for(int64_t pieces) { return pieces < INT32_MAX ? pieces : INT32_MAX; }
-
 } // namespace gl

@@ -70,4 +70,16 @@ template <class F> auto with_float_type(gl_dtype dtype, F &&f) {
     }
 }
 
+// The same in a kernel, for a `dtype` that is float64 exactly if S is.
+template <class S, class F> __device__ __forceinline__ void with_stored_type(gl_dtype dtype, F f) {
+    if constexpr (sizeof(S) == 8)
+        f(double{});
+    else if (dtype == GL_F32)
+        f(float{});
+    else if (dtype == GL_F16)
+        f(__half{});
+    else
+        f(__nv_bfloat16{});
+}
+
 } // namespace gl

@@ -1,183 +1,201 @@
-// A few float32 rows times a large matrix. With up to 16 multiply-adds for each element, staging
-// that matrix in shared memory would cost more instructions than the memory's speed leaves time
-// for. Loads of single elements are coalesced at any alignment.
-#include <cuda_pipeline.h>
+// A few rows times a large matrix: plan/few_rows.h describes the slices, groups and stages.
+#include <cuda_pipeline_primitives.h>
 
 #include "kernels/epilogue.cuh"
-#include "kernels/register_tile.cuh"
+#include "kernels/few_rows_sums.cuh"
+#include "kernels/shape_launchers.cuh"
+#include "kernels/splits.cuh"
 
-namespace gl {
+namespace gl::few_rows {
 namespace {
 
-constexpr int warps = GL_FEW_ROWS_WARPS, threads = warps * GL_WARP;
-constexpr int cols = GL_FEW_ROWS_COLS, in_flight = GL_FEW_ROWS_ROUND;
+constexpr int threads = warps * GL_WARP, stages = GL_FEW_ROWS_STAGES;
+constexpr int stage_chunks = GL_FEW_ROWS_STAGE_CHUNKS;
 
 struct Job {
-    gl_matrix a, b;
-    int m, n, k, depth;
+    gl_matrix a;
+    const void *b;
+    int64_t line_stride;
+    int m, n, k;
+    gl_few_rows_plan plan;
     float *partials; // slices x m x n
+    gl_epilogue epilogue;
 };
 
-// A thread's sums for four rows.
-using Quad = float[4 * cols];
+// Starts to copy the first `bytes` of a chunk. Zeros follow them, and no more is read.
+__device__ __forceinline__ void start_chunk(void *to, const void *from, int bytes) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t place = uint32_t(__cvta_generic_to_shared(to));
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(place), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+#endif
+}
 
-// Lays a slice of the rows out as [quad][k][4], with zeros past m and k, so that one load gives a
-// thread four rows.
-__device__ void stage_rows(const Job &job, int quads, int first, float4 *rows) {
-    const float *a = static_cast<const float *>(job.a.data);
-    for (int quad = 0; quad < quads; quad++) {
-        int i = 4 * quad + threadIdx.x % 4;
-#pragma unroll 4
-        for (int l = threadIdx.x / 4; l < job.depth; l += threads / 4) {
-            float *to = &rows[quad * job.depth + l].x + i % 4;
-            if (i < job.m && first + l < job.k)
-                __pipeline_memcpy_async(to, a + offset_of(job.a, 0, i, first + l), sizeof(float));
-            else
-                *to = 0;
+// How many elements into a chunk a warp's lines start.
+template <class T> __device__ __forceinline__ int shift_of(const Job &job, int warp) {
+    return (uint32_t(uintptr_t(job.b)) / sizeof(T) + warp * uint32_t(job.line_stride)) %
+           Packet<T>::size;
+}
+
+// Starts to copy the warp's lines for one step of a group of columns.
+template <class Sums, class T = typename Sums::Element>
+__device__ __forceinline__ void start_stage(const Job &job, int warp, int group, int k,
+                                            Packet<T> *stage) {
+    constexpr int at_once = GL_WARP / Sums::chunks;
+    int left = group * job.plan.width, line = Sums::lane() / Sums::chunks;
+    int chunk = Sums::lane() % Sums::chunks,
+        index = (Sums::along_k ? left : k) + warps * line + warp;
+    int start = (Sums::along_k ? k : left) + chunk * Packet<T>::size - shift_of<T>(job, warp);
+    int elements = min(max((Sums::along_k ? job.k : job.n) - start, 0), Packet<T>::size);
+    int lines_left = (Sums::along_k ? job.n : job.k) - index;
+    const T *from = static_cast<const T *>(job.b) + index * job.line_stride + start;
+#pragma unroll
+    for (int i = 0; i < Sums::lines; i += at_once, from += at_once * warps * job.line_stride)
+        start_chunk(stage + Sums::slot(line + i, chunk), from,
+                    warps * i < lines_left ? elements * sizeof(T) : 0);
+}
+
+// Fills the image from index `first` of k on, with zeros outside k. Rows past m repeat the last.
+// Calls `meanwhile` once, with the first loads on their way.
+template <class Sums, class F, class T = typename Sums::Element>
+__device__ __forceinline__ void stage_rows(const Job &job, int first, int count, Packet<T> *image,
+                                           F meanwhile) {
+    constexpr int size = Packet<T>::size, together = 4;
+    const T *a = static_cast<const T *>(job.a.data);
+#pragma unroll 1
+    for (int start = threadIdx.x; start - int(threadIdx.x) < count; start += together * threads) {
+        Packet<T> chunks[together][Sums::bands] = {};
+#pragma unroll
+        for (int u = 0; u < together; u++) {
+            int at = start + u * threads;
+            if (at >= count || unsigned(first + at) >= unsigned(job.k)) continue;
+#pragma unroll
+            for (int i = 0; i < Sums::bands * size; i++)
+                chunks[u][i / size].v[i % size] =
+                    __ldg(a + offset_of(job.a, 0, min(i, job.m - 1), first + at));
+        }
+        if (start == threadIdx.x) meanwhile();
+#pragma unroll
+        for (int u = 0; u < together; u++)
+#pragma unroll
+            for (int band = 0; band < Sums::bands; band++)
+                if (start + u * threads < count)
+                    image[Sums::place(start + u * threads, band)] = chunks[u][band];
+    }
+}
+
+// Hands on the block's sums for a group of columns. `spent` is the first warp's spent stage.
+template <class Sums>
+__device__ __forceinline__ void end_group(const Job &job, const Sums &sums, int warp, int group,
+                                          Four *spent) {
+    int column = threadIdx.x % Sums::span, quad = threadIdx.x / Sums::span;
+    int j = group * job.plan.width + column;
+    auto shift = [&](int of) { return shift_of<typename Sums::Element>(job, of); };
+#pragma unroll 1
+    for (int half = 0; 8 * half < job.m; half++) {
+        sums.spill(half, spent + warp * Sums::spill_stride);
+        __syncthreads();
+        int top = 8 * half + 4 * quad;
+        bool wanted = quad < 2 && top < job.m && column < job.plan.width && j < job.n;
+        Four four;
+        if (wanted) four = Sums::total(spent, quad, column, shift);
+        __syncthreads();
+        if (!wanted) continue;
+        if (gridDim.y == 1) {
+#pragma unroll 1
+            for (int i = top; i < min(top + 4, job.m); i++) {
+                finish_and_store(job.epilogue, four.v[0], 0, i, j);
+                four = {four.v[1], four.v[2], four.v[3]};
+            }
+        } else {
+            float *to = job.partials + int64_t(blockIdx.y * job.m + top) * job.n + j;
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                if (top + i < job.m) to[i * job.n] = four.v[i];
         }
     }
-    __pipeline_commit();
 }
 
-// Leaves the warp's total of sums[i] in lanes 2i and 2i + 1, halving the values at each exchange.
-__device__ __forceinline__ float add_across_lanes(Quad &sums) {
-#pragma unroll
-    for (int half = 8; half > 0; half /= 2) {
-        bool upper = threadIdx.x & 2 * half;
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            if (i >= half) continue;
-            float kept = upper ? sums[i + half] : sums[i], sent = upper ? sums[i] : sums[i + half];
-            sums[i] = kept + __shfl_xor_sync(~0u, sent, 2 * half);
+// Some registers are left to the next kernel, so that all of it can start early.
+template <class Sums>
+__global__ void __maxnreg__(160) few_rows_kernel(const __grid_constant__ Job job) {
+    using T = typename Sums::Element;
+    using Chunk = Packet<T>;
+    extern __shared__ __align__(128) uint4 shared[];
+    let_next_kernel_start();
+    const gl_few_rows_plan &plan = job.plan;
+    const int warp = warp_index(), shift = Sums::along_k ? shift_of<T>(job, warp) : 0;
+    Chunk *rings = reinterpret_cast<Chunk *>(shared), *ring = rings + warp * ring_chunks;
+    Chunk *image = rings + warps * ring_chunks;
+    const int first = blockIdx.y * plan.depth;
+    const int depth = gl_round_up(min(plan.depth, plan.length - first), Sums::step);
+
+    // The copies run ahead through the block's groups, and their steps of k.
+    int next_group = blockIdx.x, next_k = 0, stage = 0;
+    auto start_next = [&] {
+        if (next_group < plan.groups)
+            start_stage<Sums>(job, warp, next_group, first + next_k, ring + stage);
+        __pipeline_commit();
+        if ((next_k += Sums::step) == depth) next_k = 0, next_group += gridDim.x;
+        stage = stage == (stages - 1) * stage_chunks ? 0 : stage + stage_chunks;
+    };
+    // The few rows are asked for first, or they would queue behind all the stages.
+    stage_rows<Sums>(job, first - Chunk::size, depth + Chunk::size, image, [&] {
+#pragma unroll 1
+        for (int i = 1; i < stages; i++) start_next();
+    });
+    __syncthreads();
+
+#pragma unroll 1
+    for (int group = blockIdx.x; group < plan.groups; group += gridDim.x) {
+        Sums sums;
+#pragma unroll 1
+        for (int k = 0; k < depth; k += Sums::step) {
+            start_next(); // after which `stage` is the oldest
+            __pipeline_wait_prior(stages - 1);
+            // What precedes a line in its first chunk may be NaN, which a zero would not cancel.
+            if (Sums::along_k && first + k == 0) {
+                __syncwarp();
+                for (int e = Sums::lane() / 8; e < shift; e += GL_WARP / 8)
+                    ring[stage + Sums::slot(Sums::lane() % 8, 0)].v[e] = T{};
+            }
+            __syncwarp();
+            sums.multiply(image, Chunk::size + k + (Sums::along_k ? -shift : warp), ring + stage);
+            __syncwarp();
         }
+        end_group(job, sums, warp, group, reinterpret_cast<Four *>(rings + stage));
     }
-    return sums[0] + __shfl_xor_sync(~0u, sums[0], 1);
 }
 
-template <int Quads, bool AlongK>
-__global__ void __launch_bounds__(threads, GL_FEW_ROWS_RESIDENTS)
-    few_rows_kernel(const __grid_constant__ Job job) {
-    extern __shared__ float4 rows[];
-#if __CUDA_ARCH__ >= 900
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
-    constexpr int step = AlongK ? GL_WARP : 1, apart = AlongK ? 1 : GL_WARP;
-    const int warp = warp_index(), lane = threadIdx.x % GL_WARP, width = gl_few_rows_width(AlongK);
-    const int first = blockIdx.y * job.depth, depth = min(job.depth, job.k - first);
-    const int64_t k_stride = AlongK ? 1 : job.b.rs, col_stride = AlongK ? job.b.cs : 1;
-    float *partials = job.partials + int64_t(blockIdx.y) * job.m * job.n;
-    stage_rows(job, Quads, first, rows);
-
-    bool staged = false;
-    int left = (AlongK ? warp * gridDim.x + blockIdx.x : blockIdx.x) * width;
-    do {
-        const int j = left + (AlongK ? 0 : lane);
-        Quad sums[Quads] = {};
-        int start = 0;
-        do {
-            const int l = start + (AlongK ? lane : warp * in_flight);
-            const float *b =
-                static_cast<const float *>(job.b.data) + (first + l) * k_stride + j * col_stride;
-            float x[in_flight][cols];
-            auto load = [&](bool whole) {
-#pragma unroll
-                for (int u = 0; u < in_flight; u++)
-#pragma unroll
-                    for (int c = 0; c < cols; c++)
-                        x[u][c] = whole || (l + u * step < depth && j + c * apart < job.n)
-                                      ? __ldg(b + u * step * k_stride + c * apart * col_stride)
-                                      : 0;
-            };
-            // Two copies, since the tests for an edge cost a third as much as the arithmetic.
-            if (start + gl_few_rows_round(AlongK) <= depth && left + width <= job.n)
-                load(true);
-            else
-                load(false);
-            if (!staged) { // every warp gets here once, with its first loads on their way
-                __pipeline_wait_prior(0);
-                __syncthreads();
-                staged = true;
-            }
-#pragma unroll
-            for (int u = 0; u < in_flight; u++)
-#pragma unroll
-                for (int quad = 0; quad < Quads; quad++) {
-                    float4 four = rows[quad * job.depth + l + u * step];
-                    const float a[] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-                    for (int i = 0; i < 4 * cols; i++)
-                        sums[quad][i] = fmaf(a[i / cols], x[u][i % cols], sums[quad][i]);
-                }
-        } while ((start += gl_few_rows_round(AlongK)) < depth);
-
-#pragma unroll
-        for (int quad = 0; quad < Quads; quad++) {
-            auto store = [&](int row, int column, float sum) {
-                if (4 * quad + row < job.m && left + column < job.n)
-                    partials[(4 * quad + row) * job.n + left + column] = sum;
-            };
-            if constexpr (AlongK) {
-                float sum = add_across_lanes(sums[quad]);
-                if (lane % 2 == 0) store(lane / 2 / cols, lane / 2 % cols, sum);
-            } else {
-                constexpr int each = 4 * cols * GL_WARP;
-                float *of_warps = &rows->x;
-                __syncthreads();
-#pragma unroll
-                for (int i = 0; i < 4 * cols; i++)
-                    of_warps[warp * each + i * GL_WARP + lane] = sums[quad][i];
-                __syncthreads();
-                for (int at = threadIdx.x; at < each; at += threads) {
-                    float sum = 0;
-                    for (int w = 0; w < warps; w++) sum += of_warps[w * each + at];
-                    store(at / width, at % width, sum);
-                }
-            }
-        }
-    } while (AlongK && (left += warps * gridDim.x * width) < job.n);
+__global__ void __launch_bounds__(split_threads)
+    add_slices_kernel(const __grid_constant__ Job job) {
+    uint32_t output = split_output(), i = output / job.n, j = output - i * job.n;
+    add_splits(job.partials, job.m * job.n, job.plan.slices,
+               [&](float sum) { finish_and_store(job.epilogue, sum, 0, i, j); });
 }
 
-__global__ void __launch_bounds__(threads)
-    add_slices_kernel(const __grid_constant__ gl_epilogue epilogue, const float *partials, int n,
-                      int slices) {
-    int i = blockIdx.y, j = blockIdx.x * threads + threadIdx.x;
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();
-#endif
-    if (j >= n) return;
-    float sum = 0;
-#pragma unroll 8
-    for (int64_t slice = 0; slice < slices; slice++)
-        sum += __ldcg(partials + (slice * gridDim.y + i) * n + j);
-    finish_and_store(epilogue, sum, 0, i, j);
-}
-
-template <bool AlongK> auto kernel_for(int m) {
-    return m <= 4    ? few_rows_kernel<1, AlongK>
-           : m <= 8  ? few_rows_kernel<2, AlongK>
-           : m <= 12 ? few_rows_kernel<3, AlongK>
-                     : few_rows_kernel<4, AlongK>;
+template <bool AlongK> auto kernel_for(gl_dtype dtype, int m) {
+    return dtype == GL_F16    ? few_rows_kernel<MmaSums<__half, AlongK>>
+           : dtype == GL_BF16 ? few_rows_kernel<MmaSums<__nv_bfloat16, AlongK>>
+           : m <= 4           ? few_rows_kernel<FmaSums<1, AlongK>>
+           : m <= 8           ? few_rows_kernel<FmaSums<2, AlongK>>
+           : m <= 12          ? few_rows_kernel<FmaSums<3, AlongK>>
+                              : few_rows_kernel<FmaSums<4, AlongK>>;
 }
 
 } // namespace
+} // namespace gl::few_rows
 
-cudaError_t launch_few_rows(const gl_gemm_problem &p, const gl_few_rows_plan &plan, void *workspace,
-                            cudaStream_t stream) {
-    Job job = {p.a, p.b, int(p.m), int(p.n), int(p.k), plan.depth, static_cast<float *>(workspace)};
-    auto kernel = plan.along_k ? kernel_for<true>(job.m) : kernel_for<false>(job.m);
-    cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                             plan.shared_limit);
-    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    early.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t multiply = {dim3(plan.blocks, plan.slices), threads,
-                                   size_t(plan.shared_bytes), stream};
-    cudaLaunchConfig_t add = {
-        dim3(gl_ceil_div(p.n, threads), job.m), threads, 0, stream, &early, plan.early_launch};
-    if (!error) error = cudaLaunchKernelEx(&multiply, kernel, job);
-    if (!error)
-        error = cudaLaunchKernelEx(&add, add_slices_kernel, p.epilogue, job.partials, job.n,
-                                   plan.slices);
-    return error;
+cudaError_t gl::launch_few_rows(const gl_gemm_problem &p, const gl_few_rows_plan &plan,
+                                void *workspace, cudaStream_t stream) {
+    using namespace few_rows;
+    Job job = {p.a,      p.b.data, plan.along_k ? p.b.cs : p.b.rs,  int(p.m),  int(p.n),
+               int(p.k), plan,     static_cast<float *>(workspace), p.epilogue};
+    auto kernel = (plan.along_k ? kernel_for<true> : kernel_for<false>)(p.a.dtype, job.m);
+    Launch shape = {dim3(plan.blocks, plan.slices), threads, plan.shared_bytes, plan.shared_limit};
+    cudaError_t error = launch(kernel, shape, stream, job);
+    if (error || plan.slices == 1) return error;
+    shape = launch_over_splits(p.m * p.n, plan.slices, plan.early_launch);
+    return launch(add_slices_kernel, shape, stream, job);
 }
-
-} // namespace gl

@@ -1,6 +1,7 @@
 // The epilogue as a pass of its own, over sums that another kernel left in memory.
 #include "kernels/divisor.cuh"
 #include "kernels/gemm.h"
+#include "kernels/launch.cuh"
 #include "kernels/patch.cuh"
 
 namespace gl {
@@ -78,7 +79,7 @@ __global__ void __launch_bounds__(threads, sizeof(S) == 4 ? 6 : 3)
 
 cudaError_t gl_launch_finish(const gl_gemm_problem *problem, gl_matrix sums, cudaStream_t stream) {
     using namespace gl;
-    bool flip = runs_down_columns(*problem);
+    bool flip = gl_runs_down_columns(problem);
     gl_gemm_problem p = flip ? gl_gemm_transposed(problem) : *problem;
     Pass pass = {p.epilogue, flip ? gl_matrix_transposed(sums) : sums, p.m, p.n};
     pass.turn = flip && sums.data && p.m >= turned_rows / 4 && p.n >= turned_columns / 2;
@@ -97,7 +98,5 @@ cudaError_t gl_launch_finish(const gl_gemm_problem *problem, gl_matrix sums, cud
 
     auto kernel = gl_gemm_sum_dtype(&p) == GL_F64 ? finish_tiles<double> : finish_tiles<float>;
     int64_t tiles = p.batch * pass.down.value * pass.across.value;
-    for (int64_t first = 0; first < tiles; first += grid_for(tiles))
-        kernel<<<grid_for(tiles - first), threads, 0, stream>>>(pass, first);
-    return cudaGetLastError();
+    return launch_blocks(kernel, tiles, threads, stream, pass);
 }

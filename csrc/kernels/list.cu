@@ -3,6 +3,7 @@
 #include "kernels/list.h"
 
 #include "kernels/epilogue.cuh"
+#include "kernels/launch.cuh"
 
 namespace gl {
 namespace {
@@ -162,10 +163,9 @@ cudaError_t launch_part(const gl_gemm_problem *items, int count, cudaStream_t st
                          blocks};
         blocks += int32_t(gl_ceil_div(p.m, side) * gl_ceil_div(p.n, side));
     }
-    void *arguments[] = {&list};
     auto kernel = gl_gemm_sum_dtype(items) == GL_F64 ? list_kernel<double, Capacity>
                                                      : list_kernel<float, Capacity>;
-    return cudaLaunchKernel(kernel, blocks, threads, arguments, 0, stream);
+    return launch(kernel, {unsigned(blocks), threads}, stream, list);
 }
 
 } // namespace

@@ -3,12 +3,13 @@
 // fixed order.
 #include "kernels/epilogue.cuh"
 #include "kernels/register_tile.cuh"
+#include "kernels/shape_launchers.cuh"
+#include "kernels/splits.cuh"
 
 namespace gl {
 namespace {
 
 constexpr int threads = GL_LONG_K_THREADS, stages = GL_LONG_K_STAGES;
-constexpr int sum_threads = 512;
 
 // Where the sums go. Those of a box are numbered in the order in which `out` holds them.
 struct Results {
@@ -86,10 +87,7 @@ template <class Tile>
 __global__ void __launch_bounds__(threads, GL_LONG_K_RESIDENTS(sizeof(Tile::sum)))
     long_k_kernel(const __grid_constant__ Job job) {
     using S = typename Tile::S;
-
-#if __CUDA_ARCH__ >= 900
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
+    let_next_kernel_start();
     const Results &to = job.results;
     BoxIndex at = box_index(to.box, blockIdx.x);
     int slices = to.box.slices, slice = Tile::lanes == 1 ? threadIdx.x : warp_index();
@@ -128,44 +126,14 @@ __global__ void __launch_bounds__(threads, GL_LONG_K_RESIDENTS(sizeof(Tile::sum)
     }
 }
 
-// Thread (x, y) adds every blockDim.y-th split of one output, and a tree adds those.
 template <class S>
-__global__ void __launch_bounds__(sum_threads)
+__global__ void __launch_bounds__(split_threads)
     sum_splits_kernel(const __grid_constant__ Results to) {
-    __shared__ S sums[sum_threads];
-    int64_t output = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
     unsigned per_box = to.box.size[GL_BOX_M] * to.box.size[GL_BOX_N];
-    BoxIndex at = box_index(to.box, output / per_box);
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();
-#endif
-    constexpr int in_flight = 8;
-    S sum = 0;
-    for (int first = threadIdx.y; first < to.splits; first += in_flight * blockDim.y) {
-#pragma unroll
-        for (int i = 0; i < in_flight; i++) {
-            int split = first + i * blockDim.y;
-            const S *partial = static_cast<const S *>(to.partials) + split * to.count + output;
-            sum += split < to.splits && output < to.count ? __ldcg(partial) : S(0);
-        }
-    }
-    S *mine = &sums[threadIdx.y * blockDim.x + threadIdx.x];
-    for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
-        if (threadIdx.y >= half && threadIdx.y < 2 * half) *mine = sum;
-        __syncthreads();
-        if (threadIdx.y < half) sum += mine[half * blockDim.x];
-    }
-    if (threadIdx.y == 0 && output < to.count) finish_sum(to, at, output % per_box, sum);
-}
-
-template <class S> cudaError_t launch_sum(const Results &to, bool early, cudaStream_t stream) {
-    unsigned y = 1;
-    while (y < sum_threads / 8 && y * 8 < unsigned(to.splits)) y *= 2;
-    cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    attribute.val.programmaticStreamSerializationAllowed = 1;
-    dim3 block(sum_threads / y, y), grid(unsigned(gl_ceil_div(to.count, block.x)));
-    cudaLaunchConfig_t config = {grid, block, 0, stream, &attribute, early ? 1u : 0u};
-    return cudaLaunchKernelEx(&config, sum_splits_kernel<S>, to);
+    BoxIndex at = box_index(to.box, split_output() / per_box);
+    int number = split_output() % per_box;
+    add_splits(static_cast<const S *>(to.partials), to.count, to.splits,
+               [&](S sum) { finish_sum(to, at, number, sum); });
 }
 
 } // namespace
@@ -190,15 +158,12 @@ cudaError_t launch_long_k(const gl_gemm_problem &p, const gl_shape_plan &plan, v
         using Tile = std::remove_pointer_t<decltype(tile)>;
         job.frame = make_frame<Tile>(plan);
         job.k_per_step = gl_make_divisor(box.slices * Tile::depth);
-        // Always the device's limit, so that threads with different plans do not undo each other.
-        cudaError_t error = cudaFuncSetAttribute(
-            long_k_kernel<Tile>, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.shared_limit);
-        if (error) return error;
-        void *arguments[] = {&job};
-        error = cudaLaunchKernel(long_k_kernel<Tile>, dim3(unsigned(plan.blocks), plan.splits),
-                                 threads, arguments, plan.shared_bytes, stream);
+        Launch shape = {dim3(unsigned(plan.blocks), plan.splits), threads, plan.shared_bytes,
+                        plan.shared_limit};
+        cudaError_t error = launch(long_k_kernel<Tile>, shape, stream, job);
         if (error || plan.splits == 1) return error;
-        return launch_sum<typename Tile::S>(job.results, plan.early_launch, stream);
+        shape = launch_over_splits(job.results.count, plan.splits, plan.early_launch);
+        return launch(sum_splits_kernel<typename Tile::S>, shape, stream, job.results);
     });
 }
 

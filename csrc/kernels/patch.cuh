@@ -105,11 +105,6 @@ __device__ __forceinline__ void finish_patch(const gl_epilogue &e, Patch<S> patc
     with_access(e.out, at, [&](auto access) { access.store(patch); });
 }
 
-// Whether neighbouring threads should run down the output's columns rather than along its rows.
-inline bool runs_down_columns(const gl_gemm_problem &p) {
-    return p.m > 1 && (p.n == 1 || gl_abs(p.epilogue.out.rs) < gl_abs(p.epilogue.out.cs));
-}
-
 // Whether every quad that starts at a multiple of four along a row can be moved as packets.
 inline bool has_packed_quads(const gl_matrix &x, int64_t batch, int64_t rows) {
     return x.cs == 1 && uintptr_t(x.data) % (4 * gl_dtype_size(x.dtype)) == 0 &&

@@ -1,7 +1,7 @@
 // The definitions of GEMM and SYMV, one output per thread.
-#include "kernels/divisor.cuh"
 #include "kernels/epilogue.cuh"
 #include "kernels/gemm.h"
+#include "kernels/launch.cuh"
 #include "kernels/symv.h"
 
 namespace gl {
@@ -41,14 +41,13 @@ template <class S> __global__ void symv_reference(const gl_symv_problem p) {
 cudaError_t gl_launch_gemm_reference(const gl_gemm_problem *p, cudaStream_t stream) {
     using namespace gl;
     auto kernel = gl_gemm_sum_dtype(p) == GL_F64 ? gemm_reference<double> : gemm_reference<float>;
-    kernel<<<grid_for(gl_ceil_div(p->batch * p->m * p->n, threads)), threads, 0, stream>>>(*p);
-    return cudaGetLastError();
+    return launch(kernel, {grid_for(gl_ceil_div(p->batch * p->m * p->n, threads)), threads}, stream,
+                  *p);
 }
 
 cudaError_t gl_launch_symv_reference(const gl_symv_problem *p, cudaStream_t stream) {
     using namespace gl;
     bool wide = gl_sum_dtype(p->a.dtype, p->x.dtype) == GL_F64;
     auto kernel = wide ? symv_reference<double> : symv_reference<float>;
-    kernel<<<grid_for(gl_ceil_div(p->n * p->r, threads)), threads, 0, stream>>>(*p);
-    return cudaGetLastError();
+    return launch(kernel, {grid_for(gl_ceil_div(p->n * p->r, threads)), threads}, stream, *p);
 }

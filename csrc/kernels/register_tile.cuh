@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/staging.cuh"
+#include "kernels/warp.cuh"
 
 namespace gl {
 
@@ -138,7 +139,6 @@ template <class T, int Rows, int Cols, int Depth = 1> struct FmaTile {
         if constexpr (Access == GL_PACKETS_ACROSS) {
 #pragma unroll
             for (int l = 0; l < Ks; l++, k = keep_apart(k + side.k_step))
-
                 load_packet<T, Count>(at[0] + k, [&](int i, S v) { x[i][l] = v; });
         } else {
 #pragma unroll
@@ -147,42 +147,6 @@ template <class T, int Rows, int Cols, int Depth = 1> struct FmaTile {
         }
     }
 };
-
-// mma.m16n8k8 with float32 sums. Lane 4g + t holds, at k = 2t and 2t + 1, rows g and g + 8 of a and
-// column g of b; and of the sums, columns 2t and 2t + 1 of those rows.
-template <class T>
-__device__ __forceinline__ void mma_16x8x8(float *upper, float *lower, uint32_t a_upper,
-                                           uint32_t a_lower, uint32_t b) {
-    if constexpr (std::is_same_v<T, __half>) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
-            "{%0,%1,%2,%3};"
-            : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
-            : "r"(a_upper), "r"(a_lower), "r"(b));
-    } else {
-#if __CUDA_ARCH__ >= 800
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
-            "{%0,%1,%2,%3};"
-            : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
-            : "r"(a_upper), "r"(a_lower), "r"(b));
-#else
-        // Turing is never planned for so, but its PTX may be all that a newer GPU finds to run.
-        auto dot = [](uint32_t x, uint32_t y, float sum) {
-            sum = fmaf(__uint_as_float(x << 16), __uint_as_float(y << 16), sum);
-            return fmaf(__uint_as_float(x & 0xffff0000), __uint_as_float(y & 0xffff0000), sum);
-        };
-#pragma unroll 1
-        for (int t = 0; t < 4; t++) {
-            uint32_t x = __shfl_sync(~0u, a_upper, t, 4), y = __shfl_sync(~0u, a_lower, t, 4);
-#pragma unroll
-            for (int c = 0; c < 2; c++) {
-                uint32_t z = __shfl_sync(~0u, b, (threadIdx.x % 4 * 2 + c) * 4 + t);
-                upper[c] = dot(x, z, upper[c]);
-                lower[c] = dot(y, z, lower[c]);
-            }
-        }
-#endif
-    }
-}
 
 // One warp's tile of Rows x Cols, on tensor cores.
 template <class T, int Rows, int Cols> struct MmaTile {
@@ -271,8 +235,8 @@ template <class T, int Rows, int Cols> struct MmaTile {
     template <int Count>
     static __device__ __forceinline__ void load_rest(uint32_t (&x)[Count], const Side &side,
                                                      const int *at, int k, int rest) {
-        if (side.access ==
-            GL_PACKETS_ACROSS) // from the row that ldmatrix takes to this lane's pair
+        // Across, `at` is the row that ldmatrix takes, rather than this lane's pair.
+        if (side.access == GL_PACKETS_ACROSS)
             gather(x, side, at,
                    k + group() * side.step + (pair() - int(threadIdx.x % 8)) * side.k_step, rest);
         else
@@ -299,9 +263,7 @@ template <class F> cudaError_t with_tile(gl_dtype dtype, gl_shape_tile tile, F f
         if (tile == GL_FMA_4X4) return f((FmaTile<T, 4, 4> *)nullptr);
         if constexpr (sizeof(T) <= 4)
             if (tile == GL_QUAD_4X4) return f((FmaTile<T, 4, 4, 4> *)nullptr);
-
         if constexpr (sizeof(T) == 2) {
-
             if (tile == GL_MMA_16X8) return f((MmaTile<T, 16, 8> *)nullptr);
             if (tile == GL_MMA_16X16) return f((MmaTile<T, 16, 16> *)nullptr);
             if (tile == GL_MMA_32X16) return f((MmaTile<T, 32, 16> *)nullptr);
@@ -309,16 +271,5 @@ template <class F> cudaError_t with_tile(gl_dtype dtype, gl_shape_tile tile, F f
         return cudaErrorInvalidValue;
     });
 }
-
-// The thread's warp, in a form that the compiler knows to be the same in all of its lanes.
-__device__ __forceinline__ int warp_index() { return __shfl_sync(~0u, threadIdx.x / GL_WARP, 0); }
-
-// The launchers behind gl_launch_shapes, for a problem that is already the plan's way round.
-cudaError_t launch_short_k(const gl_gemm_problem &p, const gl_shape_plan &plan,
-                           cudaStream_t stream);
-cudaError_t launch_few_rows(const gl_gemm_problem &p, const gl_few_rows_plan &plan, void *workspace,
-                            cudaStream_t stream);
-cudaError_t launch_long_k(const gl_gemm_problem &p, const gl_shape_plan &plan, void *workspace,
-                          cudaStream_t stream);
 
 } // namespace gl

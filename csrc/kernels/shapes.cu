@@ -2,7 +2,7 @@
 #include "kernels/shapes.h"
 
 #include "kernels/epilogue.cuh"
-#include "kernels/register_tile.cuh"
+#include "kernels/shape_launchers.cuh"
 
 namespace gl {
 namespace {
@@ -61,9 +61,7 @@ cudaError_t gl_launch_shapes(const gl_gemm_problem *problem, const gl_shape_plan
     if (plan->method == GL_SHAPE_SHORT_K) return gl::launch_short_k(p, *plan, stream);
     if (plan->method == GL_SHAPE_LONG_K) return gl::launch_long_k(p, *plan, workspace, stream);
     return gl::with_float_type(p.a.dtype, [&](auto zero) {
-        int lane_bits = plan->lane_bits;
-        void *arguments[] = {&p, &lane_bits};
-        return cudaLaunchKernel(gl::direct_kernel<decltype(zero)>, unsigned(plan->blocks),
-                                gl::threads, arguments, 0, stream);
+        return gl::launch(gl::direct_kernel<decltype(zero)>, {unsigned(plan->blocks), gl::threads},
+                          stream, p, plan->lane_bits);
     });
 }

@@ -4,6 +4,7 @@
 // whatever can be is worked out on the host, or once for a thread.
 #include "kernels/epilogue.cuh"
 #include "kernels/register_tile.cuh"
+#include "kernels/shape_launchers.cuh"
 
 namespace gl {
 namespace {
@@ -22,18 +23,6 @@ template <class S> struct Job {
     int first_addend, inputs; // c and bias are present in this range of images
     bool plain;               // the sums are the result
 };
-
-// Calls f with a value of the C++ type of `dtype`, which is float64 exactly if S is.
-template <class S, class F> __device__ __forceinline__ void with_stored_type(gl_dtype dtype, F f) {
-    if constexpr (sizeof(S) == 8)
-        f(double{});
-    else if (dtype == GL_F32)
-        f(float{});
-    else if (dtype == GL_F16)
-        f(__half{});
-    else
-        f(__nv_bfloat16{});
-}
 
 // One copy of the long formula, instead of one for each sum of each tile.
 template <class S> __device__ __noinline__ S gelu(S x) { return activate(GL_GELU, x); }
@@ -161,7 +150,6 @@ __global__ void __launch_bounds__(threads, resident_blocks<Tile>)
     // Each half of the block finds and copies its own inputs, since the finding costs the most.
     __shared__ int places[GL_IMAGE_COUNT];
     constexpr int loaders = GL_SHORT_K_LOADERS;
-
 #pragma unroll 1
     for (int which = warp_index() / (loaders / GL_WARP); which < job.inputs;
          which += threads / loaders) {
@@ -231,9 +219,8 @@ cudaError_t launch_short_k(const gl_gemm_problem &p, const gl_shape_plan &plan,
             job.repeat_leap[which] =
                 has_axis ? plan.box.part[axis] * plan.images[which].step[axis] : 0;
         }
-        void *arguments[] = {&job};
-        return cudaLaunchKernel(short_k_kernel<Tile>, unsigned(plan.blocks), threads, arguments,
-                                plan.shared_bytes, stream);
+        return launch(short_k_kernel<Tile>, {unsigned(plan.blocks), threads, plan.shared_bytes},
+                      stream, job);
     });
 }
 

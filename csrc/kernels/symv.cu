@@ -2,6 +2,7 @@
 #include "kernels/symv.h"
 
 #include "kernels/epilogue.cuh"
+#include "kernels/launch.cuh"
 #include "kernels/symv_direct.cuh"
 #include "kernels/symv_readers.cuh"
 
@@ -210,9 +211,7 @@ template <class Reader> struct Tile {
 template <class Reader>
 __global__ void __launch_bounds__(32 * Reader::warps, Reader::blocks)
     symv_tiles(const __grid_constant__ Band band) {
-#if __CUDA_ARCH__ >= 900
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
+    let_next_kernel_start();
     const gl_symv_plan &plan = band.plan;
     int strip = band.end - 1 - blockIdx.y, tile = blockIdx.x;
     if (tile >= gl_symv_tiles(&plan, strip)) {
@@ -253,9 +252,7 @@ __device__ __forceinline__ Packet<S, 4> add_records(const Band &band, unsigned k
     int first_halo = column < plan.width - plan.halo
                          ? band.end
                          : unsigned((tile + 1) * plan.width - plan.halo) / plan.height;
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();
-#endif
+    wait_for_previous_kernel();
     Packet<S, 4> sum = {};
     constexpr int together = 16 / sizeof(S);
 #pragma unroll 1
@@ -303,20 +300,12 @@ __global__ void __launch_bounds__(record_threads, 4)
 }
 
 template <class Reader> cudaError_t launch_band(const Band &band, cudaStream_t stream) {
-    cudaLaunchConfig_t config = {};
-    config.stream = stream;
-    config.gridDim = dim3(band.pair_tiles, gl_ceil_div(band.end - band.first, 2));
-    config.blockDim = 32 * Reader::warps;
-    if (cudaError_t error = cudaLaunchKernelEx(&config, symv_tiles<Reader>, band)) return error;
-
-    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    config.attrs = &overlap;
-    config.numAttrs = band.plan.overlap;
-    config.gridDim =
-        band.end * band.plan.height * Reader::vectors / sums_per_block(Reader::vectors);
-    config.blockDim = record_threads;
-    return cudaLaunchKernelEx(&config, symv_records<typename Reader::S>, band);
+    dim3 tiles(band.pair_tiles, gl_ceil_div(band.end - band.first, 2));
+    if (cudaError_t error = launch(symv_tiles<Reader>, {tiles, 32 * Reader::warps}, stream, band))
+        return error;
+    dim3 blocks = band.end * band.plan.height * Reader::vectors / sums_per_block(Reader::vectors);
+    return launch(symv_records<typename Reader::S>,
+                  {blocks, record_threads, 0, 0, band.plan.overlap}, stream, band);
 }
 
 auto band_launcher(const gl_symv_problem &p, const gl_symv_plan &plan) {

@@ -1,9 +1,9 @@
 // SYMV in one launch and with no workspace, at the price of reading the triangle twice.
 #pragma once
 
-#include "kernels/divisor.cuh"
 #include "kernels/epilogue.cuh"
 #include "kernels/fetch.cuh"
+#include "kernels/launch.cuh"
 
 namespace gl {
 
@@ -53,8 +53,7 @@ __global__ void __launch_bounds__(1024) symv_direct(const __grid_constant__ gl_s
 inline cudaError_t launch_symv_direct(const gl_symv_problem &p, cudaStream_t stream) {
     bool wide = gl_sum_dtype(p.a.dtype, p.x.dtype) == GL_F64;
     auto kernel = wide ? symv_direct<double> : symv_direct<float>;
-    kernel<<<grid_for(gl_ceil_div(p.n, 32) * p.r), 1024, 0, stream>>>(p);
-    return cudaGetLastError();
+    return launch(kernel, {grid_for(gl_ceil_div(p.n, 32) * p.r), 1024}, stream, p);
 }
 
 } // namespace gl

@@ -3,6 +3,7 @@
 #include "kernels/divisor.cuh"
 #include "kernels/fetch.cuh"
 #include "kernels/gemm.h"
+#include "kernels/launch.cuh"
 #include "kernels/patch.cuh"
 
 namespace gl {
@@ -205,7 +206,7 @@ Operand operand_of(const gl_gemm_problem &p, gl_matrix x, int64_t length) {
             packed};
 }
 
-template <class T> cudaError_t launch(const gl_gemm_problem &p, cudaStream_t stream) {
+template <class T> cudaError_t launch_tiles(const gl_gemm_problem &p, cudaStream_t stream) {
     int64_t down = gl_ceil_div(p.m, T::side), groups = gl_ceil_div(down, max_group_rows);
     Product product = {operand_of(p, p.a, p.m), operand_of(p, gl_matrix_transposed(p.b), p.n),
                        p.epilogue, p.k};
@@ -213,9 +214,7 @@ template <class T> cudaError_t launch(const gl_gemm_problem &p, cudaStream_t str
     product.across = Divisor::of(gl_ceil_div(p.n, T::side));
     product.groups = Divisor::of(groups);
     int64_t tiles = p.batch * groups * product.across.value * product.group_rows.value;
-    for (int64_t first = 0; first < tiles; first += grid_for(tiles))
-        gemm_tiled<T><<<grid_for(tiles - first), T::threads, 0, stream>>>(product, first);
-    return cudaGetLastError();
+    return launch_blocks(gemm_tiled<T>, tiles, T::threads, stream, product);
 }
 
 } // namespace
@@ -223,9 +222,9 @@ template <class T> cudaError_t launch(const gl_gemm_problem &p, cudaStream_t str
 
 cudaError_t gl_launch_gemm_tiled(const gl_gemm_problem *problem, cudaStream_t stream) {
     using namespace gl;
-    gl_gemm_problem p = runs_down_columns(*problem) ? gl_gemm_transposed(problem) : *problem;
-    if (gl_gemm_sum_dtype(&p) == GL_F64) return launch<Wide>(p, stream);
+    gl_gemm_problem p = gl_runs_down_columns(problem) ? gl_gemm_transposed(problem) : *problem;
+    if (gl_gemm_sum_dtype(&p) == GL_F64) return launch_tiles<Wide>(p, stream);
     int64_t tiles = p.batch * gl_ceil_div(p.m, Large::side) * gl_ceil_div(p.n, Large::side);
     bool large = tiles >= min_large_tiles && gl_min(p.m, p.n) > Small::side;
-    return large ? launch<Large>(p, stream) : launch<Small>(p, stream);
+    return large ? launch_tiles<Large>(p, stream) : launch_tiles<Small>(p, stream);
 }

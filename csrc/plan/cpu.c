@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/normalise.h"
+
 enum {
     THREAD_CYCLES = 30000, /* the least work that repays calling in another thread */
     TASK_CYCLES = 100000,  /* matrices are grouped into tasks of about this much work */
@@ -9,8 +11,7 @@ enum {
     IN_PLACE_BYTES = 64 << 10, /* of each operand, in a step of tiny matrices that needs no stack */
     SKINNY_SIDE = 24,  /* up to here, a side is too short to repay packing the long operand */
     SKINNY_STEP_K = 8, /* as many streams as the hardware prefetches well */
-    SKINNY_SUMS_BYTES = 128
-        << 10, /* rows are followed as far as this allows: long runs stream best */
+    SKINNY_SUMS_BYTES = 128 << 10, /* rows are followed this far: long runs stream best */
     LONG_ROW = 128,
     DOT_REDUCTION_CYCLES = 6, /* to add up the lanes of one register */
     DOT_BLOCK_BYTES = 64 << 10,
@@ -25,6 +26,18 @@ enum {
 };
 
 static const char *const route_names[] = {"reference", "tiny", "packed", "skinny", "dot"};
+
+/* One past the last route if there is none of that name. */
+static int route_named(const char *kernel) {
+    int route = 0;
+    while (route <= GL_CPU_DOT && strcmp(kernel, route_names[route]) != 0) route++;
+    return route;
+}
+
+bool gl_is_cpu_kernel(const char *kernel, bool symv) {
+    if (!symv) return route_named(kernel) <= GL_CPU_DOT;
+    return route_named(kernel) == GL_CPU_REFERENCE || strcmp(kernel, "strips") == 0;
+}
 
 static int64_t clamp(int64_t x, int64_t low, int64_t high) { return gl_max(low, gl_min(x, high)); }
 
@@ -49,21 +62,6 @@ static int threads_for(double cycles, const gl_cpu *cpu) {
 
 /* ---- The form of the problem ---- */
 
-static bool rows_continue(gl_matrix x, int64_t m) { return !x.data || m == 1 || x.bs == m * x.rs; }
-
-static bool can_fold(const gl_gemm_problem *p) {
-    const gl_epilogue *e = &p->epilogue;
-    return p->batch > 1 && p->b.bs == 0 && rows_continue(p->a, p->m) && rows_continue(e->c, p->m) &&
-           rows_continue(e->bias, p->m) && rows_continue(e->out, p->m);
-}
-
-static void fold(gl_gemm_problem *p) {
-    gl_matrix *tall[] = {&p->a, &p->epilogue.c, &p->epilogue.bias, &p->epilogue.out};
-    for (int i = 0; i < 4 && p->m == 1; i++) tall[i]->rs = tall[i]->bs;
-    p->m *= p->batch;
-    p->batch = 1;
-}
-
 gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
     static const double zero = 0; /* in every float type */
     gl_gemm_problem q = *p;
@@ -72,7 +70,7 @@ gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_ge
         q.a = (gl_matrix){.data = (void *)&zero, .dtype = p->a.dtype};
         q.b = (gl_matrix){.data = (void *)&zero, .dtype = p->b.dtype};
     }
-    if (plan->folded) fold(&q);
+    if (plan->folded) gl_fold_batch(&q);
     return plan->transposed ? gl_gemm_transposed(&q) : q;
 }
 
@@ -160,13 +158,8 @@ static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan
 }
 
 static gl_status force_route(const gl_gemm_problem *p, const char *kernel, gl_cpu_gemm_plan *plan) {
-    int route = 0;
-    while (route <= GL_CPU_DOT && strcmp(kernel, route_names[route]) != 0) route++;
-    if (route > GL_CPU_DOT)
-        return GL_FAIL(GL_BAD_VALUE,
-                       "unknown kernel '%s' for the CPU, which has 'auto', 'reference', 'tiny', "
-                       "'packed', 'skinny' and 'dot'",
-                       kernel);
+    int route = route_named(kernel);
+    GL_ASSUME(route <= GL_CPU_DOT);
     if (route == GL_CPU_TINY && !is_tiny(p))
         return GL_FAIL(GL_BAD_VALUE,
                        "kernel 'tiny' cannot take m = %lld, n = %lld, k = %lld: its limit is %d",
@@ -303,8 +296,7 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
     if (kernel) {
         GL_TRY(force_route(p, kernel, plan));
     } else {
-        plan->folded = can_fold(&q) && !(is_tiny(&q) && q.batch * q.m <= GL_CPU_TINY_SIDE);
-        if (plan->folded) fold(&q);
+        plan->folded = !(is_tiny(&q) && q.batch * q.m <= GL_CPU_TINY_SIDE) && gl_fold_batch(&q);
         choose_route(&q, cpu, plan);
     }
     plan->kernel = route_names[plan->route];
@@ -318,14 +310,9 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
     return GL_OK;
 }
 
-gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
-                           gl_cpu_symv_plan *plan) {
+void gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
+                      gl_cpu_symv_plan *plan) {
     bool reference = kernel && strcmp(kernel, "reference") == 0;
-    if (kernel && !reference && strcmp(kernel, "strips") != 0)
-        return GL_FAIL(GL_BAD_VALUE,
-                       "unknown kernel '%s' for symv on the CPU, which has 'auto', 'reference' and "
-                       "'strips'",
-                       kernel);
     gl_dtype sum = gl_sum_dtype(p->a.dtype, p->x.dtype);
     int64_t size = gl_dtype_size(sum), vectors = gl_min(p->r, GL_CPU_SYMV_VECTORS);
     double cycles = (double)p->n * (double)p->n * (double)(size * (vectors + 1)) / 64;
@@ -336,7 +323,7 @@ gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const ch
         .reference = reference,
         .threads = threads_for(cycles, cpu),
     };
-    if (reference) return GL_OK;
+    if (reference) return;
     plan->slices = 1; /* a power of two divides evenly among the usual thread counts */
     while (plan->slices < SYMV_MOST_SLICES && 2 * plan->slices * SYMV_SLICE_ROWS <= p->n)
         plan->slices *= 2;
@@ -347,5 +334,4 @@ gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const ch
         plan->strip_bytes = GL_CPU_STRIP_ROWS * GL_CPU_STRIP_BYTES;
     plan->workspace_bytes =
         (plan->slices + 1) * vectors * plan->vector_bytes + plan->threads * plan->strip_bytes;
-    return GL_OK;
 }

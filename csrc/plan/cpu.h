@@ -59,14 +59,15 @@ typedef struct {
     int64_t strip_bytes;  /* scratch of each thread; 0 when the matrix is read in place */
 } gl_cpu_symv_plan;
 
-/* `kernel` is null for the best route, or "reference", "tiny", "packed", "skinny" or "dot".
- * GL_BAD_VALUE if the name is unknown or that route cannot take the problem. */
+/* Whether the CPU has a kernel of this name, for GEMM or for SYMV. */
+bool gl_is_cpu_kernel(const char *kernel, bool symv);
+
+/* `kernel` is null for the best route, or such a name. GL_BAD_VALUE if that route cannot take the
+ * problem. */
 gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const char *kernel,
                            gl_cpu_gemm_plan *plan);
-
-/* Likewise, with "reference" or "strips". */
-gl_status gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
-                           gl_cpu_symv_plan *plan);
+void gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
+                      gl_cpu_symv_plan *plan);
 
 /* `p` in the form that the plan describes: folded, then transposed, and with one term of zeros
  * where it had none. */

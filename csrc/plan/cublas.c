@@ -53,15 +53,15 @@ static gl_cublas_output choose_output(const gl_gemm_problem *p, int64_t alignmen
     return direct ? GL_CUBLAS_DIRECT : GL_CUBLAS_FINISH;
 }
 
-/* Appends a panel's matrix to the workspace. False if it is too wide for cuBLAS. */
+/* Appends `count` matrices to the workspace. False if they are too wide for cuBLAS. */
 static bool add_buffer(gl_cublas_plan *plan, gl_cublas_buffer *buffer, gl_dtype dtype,
-                       bool row_major, bool shared, int64_t rows, int64_t cols) {
+                       bool row_major, int64_t count, int64_t rows, int64_t cols) {
     int64_t size = gl_dtype_size(dtype), length = row_major ? cols : rows;
     int64_t ld = gl_round_up(length, (length < 256 ? TENSOR_CORE_ALIGNMENT : 128) / size);
-    int64_t each = ld * (row_major ? rows : cols), count = shared ? 1 : plan->batch;
+    int64_t each = ld * (row_major ? rows : cols);
     if (!leading_dimension_is_safe(ld, dtype) || each > INT64_MAX / 64 / count) return false;
     buffer->layout =
-        (gl_matrix){0, row_major ? ld : 1, row_major ? 1 : ld, shared ? 0 : each, dtype};
+        (gl_matrix){0, row_major ? ld : 1, row_major ? 1 : ld, count > 1 ? each : 0, dtype};
     buffer->offset = plan->buffer_bytes;
     buffer->bytes = gl_round_up(count * each * size, 256);
     plan->buffer_bytes += buffer->bytes;
@@ -100,22 +100,60 @@ static bool fit_panels(const gl_gemm_problem *p, int64_t limit, int64_t alignmen
         int64_t m = gl_round_up(plan->m, plan->multiple.m),
                 n = gl_round_up(plan->n, plan->multiple.n);
         int64_t k = gl_round_up(p->k, plan->multiple.k);
-        plan->a = plan->b = plan->result = (gl_cublas_buffer){0};
+        plan->a = plan->b = plan->result = plan->foot = (gl_cublas_buffer){0};
         plan->buffer_bytes = 0;
-        if ((!pack_a || add_buffer(plan, &plan->a, input, a_by_rows, p->a.bs == 0, m, k)) &&
-            (!pack_b || add_buffer(plan, &plan->b, input, b_by_rows, p->b.bs == 0, k, n)) &&
+        if ((!pack_a ||
+             add_buffer(plan, &plan->a, input, a_by_rows, p->a.bs ? plan->batch : 1, m, k)) &&
+            (!pack_b ||
+             add_buffer(plan, &plan->b, input, b_by_rows, p->b.bs ? plan->batch : 1, k, n)) &&
             (plan->output == GL_CUBLAS_DIRECT ||
-             add_buffer(plan, &plan->result, result, true, false, m, n)) &&
+             add_buffer(plan, &plan->result, result, true, plan->batch, m, n)) &&
             plan->buffer_bytes <= limit)
             return true;
         int64_t *side = plan->m >= plan->n ? &plan->m : &plan->n;
         if (plan->batch > 1)
             plan->batch = gl_ceil_div(plan->batch, 2);
         else if (*side > SHORTEST_PANEL)
-            *side = gl_round_up(gl_ceil_div(*side, 2), SHORTEST_PANEL);
+            *side = gl_halved(*side, SHORTEST_PANEL);
         else
             return false;
     }
+}
+
+static double bytes_of(const gl_cublas_plan *plan) {
+    return (double)(plan->a.bytes + plan->b.bytes);
+}
+
+/* Improves on a padded plan that would copy the whole result, if it can. */
+static void try_skew(const gl_gemm_problem *p, const gl_gpu *gpu, gl_cublas_plan *plan) {
+    gl_matrix out = p->epilogue.out;
+    gl_dtype input = gl_dtype_promote(p->a.dtype, p->b.dtype);
+    if (plan->output != GL_CUBLAS_COPY || p->batch > 1 || gl_max(p->m, p->n) > LONGEST_SIDE ||
+        !usable_as_result(out, p, 1))
+        return;
+    gl_cublas_plan skewed = {
+        .transposed = plan->transposed,
+        .output = GL_CUBLAS_SKEWED,
+        .batch = 1,
+        .m = p->m,
+        .n = p->n,
+        .multiple = {1, GL_SKEW_COLUMNS, multiple_for(p->k, true, TENSOR_CORE_ALIGNMENT, input)}};
+    int64_t k = gl_round_up(p->k, skewed.multiple.k);
+    gl_matrix b = gl_matrix_transposed(p->b);
+    bool pack_a = k > p->k || p->a.dtype != input || p->a.cs != 1 ||
+                  !usable(p->a, p->m, k, TENSOR_CORE_ALIGNMENT);
+    bool pack_b =
+        k > p->k || b.dtype != input || b.cs != 1 || !usable(b, p->n, k, TENSOR_CORE_ALIGNMENT);
+    const gl_skew *skew = &skewed.skew;
+    if ((!pack_a || add_buffer(&skewed, &skewed.a, input, true, 1, p->m, k)) &&
+        (!pack_b || add_buffer(&skewed, &skewed.b, input, false, 1, k, p->n)) &&
+        gl_plan_skew(p, gpu, bytes_of(&skewed) - bytes_of(plan), &skewed.skew) &&
+        leading_dimension_is_safe(skew->classes * out.rs, out.dtype) &&
+        leading_dimension_is_safe(skew->classes * (pack_a ? skewed.a.layout.rs : p->a.rs), input) &&
+        add_buffer(&skewed, &skewed.result, out.dtype, true, 2, p->m, skew->side) &&
+        add_buffer(&skewed, &skewed.foot, out.dtype, true, 1, p->m % skew->classes, p->n) &&
+        skewed.buffer_bytes <= gpu->memory_limit)
+        *plan = skewed;
 }
 
 static bool padding_pays(const gl_gemm_problem *p) {
@@ -132,16 +170,19 @@ bool gl_plan_cublas(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_cublas
     plan->reason = "k is too long for cuBLAS";
     if (problem->k > LONGEST_SIDE) return false;
 
-    gl_matrix out = problem->epilogue.out;
-    plan->transposed = problem->n > 1 && problem->m > 1 && gl_abs(out.rs) < gl_abs(out.cs);
+    plan->transposed = problem->n > 1 && gl_runs_down_columns(problem);
     gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
     bool padded =
         padding_pays(&p) && fit_panels(&p, gpu->memory_limit, TENSOR_CORE_ALIGNMENT, plan);
     plan->reason = "the copies that cuBLAS needs do not fit in the memory limit";
     if (!padded && !fit_panels(&p, gpu->memory_limit, 1, plan)) return false;
+    if (padded) try_skew(&p, gpu, plan);
 
     plan->library_bytes = gl_min(LIBRARY_BYTES, gpu->memory_limit - plan->buffer_bytes);
-    if (plan->buffer_bytes == 0)
+    if (plan->output == GL_CUBLAS_SKEWED)
+        plan->reason =
+            "cuBLAS writes rows that are equally unaligned together, and so at full speed";
+    else if (plan->buffer_bytes == 0)
         plan->reason = "cuBLAS takes these operands as they are";
     else if (plan->output == GL_CUBLAS_FINISH)
         plan->reason = "cuBLAS multiplies, and a second pass applies the epilogue";

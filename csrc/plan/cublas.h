@@ -1,13 +1,13 @@
 /* How a product is put to cuBLASLt: what must be repacked before it, and finished after it. */
 #pragma once
 
-#include "core/problem.h"
-#include "plan/gpu.h"
+#include "plan/skew.h"
 
 typedef enum {
     GL_CUBLAS_DIRECT, /* cuBLAS applies the epilogue and writes `out` */
     GL_CUBLAS_COPY,   /* it writes the finished result to the workspace, which is then copied */
     GL_CUBLAS_FINISH, /* it writes bare sums to the workspace, and our epilogue follows */
+    GL_CUBLAS_SKEWED, /* it writes most of `out`, and the rest is copied: see plan/skew.h */
 } gl_cublas_output;
 
 /* A matrix in the workspace. `layout.data` is null; `bytes` is 0 when there is no such matrix. */
@@ -24,8 +24,10 @@ typedef struct {
         int64_t m, n, k;
     } multiple;                    /* to which each side is padded; k's padding is zeros */
     gl_cublas_buffer a, b, result; /* for one panel */
-    int64_t buffer_bytes;          /* of those three together */
-    int64_t library_bytes;         /* the most that cuBLAS may ask for besides */
+    gl_skew skew;
+    gl_cublas_buffer foot; /* of a skewed product, whose sides are in `result` */
+    int64_t buffer_bytes;  /* of them all */
+    int64_t library_bytes; /* the most that cuBLAS may ask for besides */
     const char *reason;
 } gl_cublas_plan;
 

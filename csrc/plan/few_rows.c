@@ -1,43 +1,62 @@
 #include "plan/few_rows.h"
 
 enum {
-    LONGEST_SIDE = 1 << 24, /* so that the kernel counts in 32 bits, and slices fit a grid */
-    SHARED_BYTES_RESERVED = 1024,
-    LEAST_DEPTH = 256,
-    /* What starting and ending a slice costs, as a length of k. */
-    SLICE_OVERHEAD = 128
+    LONGEST_SIDE = 1 << 24, /* so that the kernel counts in 32 bits */
+    /* Costs: a step, starting a block, ending a group of columns; and the k staged for a cost of
+     * 1. */
+    STEP_COST = 8,
+    START_COST = 16,
+    GROUP_COST = 4,
+    STAGED_PER_COST = 64
 };
 
-bool gl_plan_few_rows(const gl_gemm_problem *p, const gl_gpu *gpu, gl_few_rows_plan *plan) {
-    if (p->a.dtype != GL_F32 || p->b.dtype != GL_F32 || p->batch > 1 || p->m > GL_FEW_ROWS ||
-        gl_max(p->n, p->k) > LONGEST_SIDE || (p->b.rs != 1 && p->b.cs != 1))
-        return false;
-    bool along_k = p->b.rs == 1;
-    int64_t round = gl_few_rows_round(along_k), bytes_per_k = gl_round_up(p->m, 4) * 4;
-    int64_t shared = gpu->shared_bytes / GL_FEW_ROWS_RESIDENTS - SHARED_BYTES_RESERVED;
-    int64_t slots = (int64_t)gpu->multiprocessors * GL_FEW_ROWS_RESIDENTS;
-    /* Along k a block's warps take different columns, and otherwise different steps of k. */
-    int64_t groups =
-        gl_ceil_div(p->n, gl_few_rows_width(along_k) * (along_k ? GL_FEW_ROWS_WARPS : 1));
+static int64_t shared_bytes(const gl_gemm_problem *p, int64_t depth) {
+    int64_t per_chunk = GL_CHUNK_BYTES / gl_dtype_size(p->a.dtype), length = depth + per_chunk;
+    int64_t bands = gl_ceil_div(p->a.dtype == GL_F32 ? p->m : GL_FEW_ROWS, per_chunk);
+    return (GL_FEW_ROWS_WARPS * GL_FEW_ROWS_RING_CHUNKS + length * bands + length / per_chunk) *
+           GL_CHUNK_BYTES;
+}
 
-    int64_t least = INT64_MAX,
-            deepest = gl_min(shared / (GL_FEW_ROWS * 4), gl_round_up(p->k, round));
-    for (int64_t depth = gl_min(LEAST_DEPTH, deepest); depth <= deepest; depth += round) {
-        int64_t slices = gl_ceil_div(p->k, depth), workspace = slices * p->m * p->n * 4;
-        int64_t blocks = along_k ? gl_min(groups, gl_max(slots / slices, 1)) : groups;
-        int64_t turns = gl_ceil_div(groups, blocks);
-        int64_t time = gl_ceil_div(blocks * slices, slots) * turns * (depth + SLICE_OVERHEAD);
-        if (time > least || workspace > gpu->memory_limit || slices > UINT16_MAX) continue;
+/* The time of the busiest multiprocessor, and of moving the slices' sums out and back. */
+static int64_t cost(const gl_few_rows_plan *plan, int64_t step, const gl_gpu *gpu) {
+    int64_t waves = gl_ceil_div((int64_t)plan->blocks * plan->slices, gpu->multiprocessors);
+    int64_t turns = gl_ceil_div(plan->groups, plan->blocks);
+    int64_t step_bytes = GL_FEW_ROWS_WARPS * GL_FEW_ROWS_STAGE_CHUNKS * GL_CHUNK_BYTES;
+    return waves * (START_COST + plan->depth / STAGED_PER_COST +
+                    turns * (plan->depth / step * STEP_COST + GROUP_COST)) +
+           2 * STEP_COST * plan->workspace_bytes / (step_bytes * gpu->multiprocessors);
+}
+
+bool gl_plan_few_rows(const gl_gemm_problem *p, const gl_gpu *gpu, gl_few_rows_plan *plan) {
+    if (p->a.dtype != p->b.dtype || p->a.dtype == GL_F64 || p->batch > 1 || p->m > GL_FEW_ROWS ||
+        gl_max(p->n, p->k) > LONGEST_SIDE || (p->b.rs != 1 && p->b.cs != 1) || gpu->capability < 80)
+        return false;
+    bool along_k = p->b.rs == 1 && (p->b.cs != 1 || p->k > p->n);
+    int64_t size = gl_dtype_size(p->a.dtype), step = GL_FEW_ROWS_STEP(along_k, size);
+    uintptr_t starts =
+        (uintptr_t)p->b.data | (uintptr_t)(along_k ? p->b.cs : p->b.rs) * (uintptr_t)size;
+    int64_t slack = starts % GL_CHUNK_BYTES ? GL_CHUNK_BYTES / size : 0;
+    gl_few_rows_plan next = {.along_k = along_k,
+                             .length = (int32_t)(p->k + (along_k && slack ? slack - 1 : 0)),
+                             .width = (int32_t)(GL_FEW_ROWS_SPAN(along_k) - (along_k ? 0 : slack)),
+                             .shared_limit = (int32_t)gpu->shared_bytes,
+                             .early_launch = gl_overlaps_launches(gpu)};
+    next.groups = (int32_t)gl_ceil_div(p->n, next.width);
+
+    int64_t least = INT64_MAX;
+    for (int64_t depth = step;
+         depth < next.length + step && shared_bytes(p, depth) <= gpu->shared_bytes; depth += step) {
+        next.depth = (int32_t)depth;
+        next.slices = (int32_t)gl_ceil_div(next.length, depth);
+        int64_t turns = gl_ceil_div(next.groups, gl_max(gpu->multiprocessors / next.slices, 1));
+        next.blocks = (int32_t)gl_ceil_div(next.groups, turns);
+        next.shared_bytes = (int32_t)shared_bytes(p, depth);
+        next.workspace_bytes = next.slices > 1 ? next.slices * p->m * p->n * 4 : 0;
+        if (next.workspace_bytes > gpu->memory_limit || next.slices > UINT16_MAX) continue;
+        int64_t time = cost(&next, step, gpu);
+        if (time > least) continue;
         least = time;
-        int64_t warp_sums = GL_FEW_ROWS_WARPS * 4 * gl_few_rows_width(along_k) * 4;
-        *plan = (gl_few_rows_plan){.along_k = along_k,
-                                   .depth = (int32_t)depth,
-                                   .slices = (int32_t)slices,
-                                   .blocks = (int32_t)blocks,
-                                   .shared_bytes = (int32_t)gl_max(depth * bytes_per_k, warp_sums),
-                                   .shared_limit = (int32_t)shared,
-                                   .early_launch = gpu->capability >= 90,
-                                   .workspace_bytes = workspace};
+        *plan = next;
     }
     return least < INT64_MAX;
 }

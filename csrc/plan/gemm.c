@@ -5,35 +5,19 @@
 
 #include "core/normalise.h"
 
-bool gl_is_gpu_kernel(const char *kernel) {
+bool gl_is_gpu_kernel(const char *kernel, bool symv) {
     static const char *const names[] = {"reference", "tiled", "cublas", "split",
                                         "tiny",      "tall",  "gram",   "thin"};
+    if (symv) return strcmp(kernel, "reference") == 0;
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(kernel, names[i]) == 0) return true;
     return false;
 }
 
-/* A batch that shares b is one tall product, if each matrix's rows follow on from the last's. */
-static bool fold_rows(gl_gemm_problem *p) {
-    static const gl_role stacked[] = {GL_A, GL_C, GL_BIAS, GL_OUT};
-    if (p->b.bs != 0) return false;
-    gl_gemm_problem folded = *p;
-    for (size_t i = 0; i < sizeof stacked / sizeof *stacked; i++) {
-        gl_matrix *x = gl_gemm_operand(&folded, stacked[i]);
-        if (p->m == 1) x->rs = x->bs;
-        if (x->bs != x->rs * p->m) return false;
-        x->bs = 0;
-    }
-    folded.m *= p->batch;
-    folded.batch = 1;
-    *p = folded;
-    return true;
-}
-
 static void fold_batch(gl_gemm_problem *p) {
-    if (p->batch == 1 || fold_rows(p)) return;
+    if (p->batch == 1 || gl_fold_batch(p)) return;
     gl_gemm_problem mirror = gl_gemm_transposed(p);
-    if (fold_rows(&mirror)) *p = gl_gemm_transposed(&mirror);
+    if (gl_fold_batch(&mirror)) *p = gl_gemm_transposed(&mirror);
 }
 
 static bool take(gl_gemm_plan *plan, gl_gemm_route route, const char *kernel, const char *reason,
@@ -98,10 +82,6 @@ static bool try_named(const gl_gpu *gpu, const char *kernel, gl_gemm_plan *plan)
 
 gl_status gl_plan_gemm(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                        gl_gemm_plan *plan) {
-    if (kernel && !gl_is_gpu_kernel(kernel))
-        return GL_FAIL(GL_BAD_VALUE,
-                       "unknown kernel '%s' for a GPU; use 'auto', 'cublas' or 'reference'",
-                       kernel);
     plan->problem = *p;
     if (p->k == 0) {
         take(plan, GL_ROUTE_EPILOGUE, "epilogue", "k or alpha is 0, so nothing is multiplied", 0);

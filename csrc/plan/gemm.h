@@ -26,10 +26,10 @@ typedef struct {
     };
 } gl_gemm_plan;
 
-/* Whether a GPU has a GEMM kernel of this name. */
-bool gl_is_gpu_kernel(const char *kernel);
+/* Whether a GPU has a kernel of this name, for GEMM or for SYMV. */
+bool gl_is_gpu_kernel(const char *kernel, bool symv);
 
-/* `kernel` is null for the fastest route, which always exists. A name gives GL_BAD_VALUE if it is
- * unknown, or if that kernel cannot take the problem. */
+/* `kernel` is null for the fastest route, which always exists, or such a name. GL_BAD_VALUE if that
+ * kernel cannot take the problem. */
 gl_status gl_plan_gemm(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                        gl_gemm_plan *plan);

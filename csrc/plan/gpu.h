@@ -4,6 +4,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum {
+    GL_WARP = 32,
+    GL_CHUNK_BYTES = 16 /* the widest access that a thread can make */
+};
+
 typedef struct {
     int capability; /* 90 for compute capability 9.0 */
     int multiprocessors;
@@ -13,3 +18,6 @@ typedef struct {
     bool has_cublas;
     bool has_wgmma; /* a Hopper GPU, and a build with the sm_90a kernels */
 } gl_gpu;
+
+/* Whether a kernel may be launched while the one whose results it awaits still runs. */
+static inline bool gl_overlaps_launches(const gl_gpu *gpu) { return gpu->capability >= 90; }

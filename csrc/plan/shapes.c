@@ -15,14 +15,12 @@ enum {
     LEAST_STREAM_BYTES = 128 << 10, /* of a matrix in a batch, to be streamed */
     TENSOR_TALL_K = 16,             /* beyond which tensor cores make a tall product a medium one */
     WIDE_THIN_BYTES = 180 << 20,    /* from which 13 to 16 rows win against a k-contiguous matrix */
-    /* From which a float32 matrix is read straight into registers: its bytes, k, and other side. */
-    UNSTAGED_BYTES = 12 << 20,
-    UNSTAGED_K = 512,
-    UNSTAGED_SIDE = 192,
+    FEW_ROWS_ELEMENTS = 1 << 18,    /* of the large operand, from which that kernel wins */
     DIRECT_THREADS = 1 << 17,
     DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
     SHORT_K_BOX_BYTES = 26 << 10,
-    TINY_16_BIT_BOX_BYTES = 20 << 10, /* more blocks hide their longer arithmetic */
+    TINY_16_BIT_BOX_BYTES = 20 << 10,   /* more blocks hide their longer arithmetic */
+    NARROW_16_BIT_BOX_BYTES = 13 << 10, /* and more still, where a side is 1 or 2 */
     LONG_K_BOX_BYTES = 36 << 10,
     QUAD_BOX_BYTES = 24 << 10, /* of a long k: the quad needs less to cover a stage's overhead */
     LONG_K_RUN_BYTES = 1024,
@@ -30,8 +28,8 @@ enum {
     LIST_MULTIPLICATIONS = 1 << 24
 };
 
-/* What cuBLAS has to offer: tensor cores, which need aligned rows, or its float32 or float64 code.
- */
+/* What cuBLAS has to offer: tensor cores, which need aligned rows, or its float32 or float64
+ * code. */
 typedef enum { TENSOR, UNALIGNED, SINGLE, DOUBLE, RIVAL_COUNT } rival;
 
 /* Products up to this size are quickest straight from global memory. */
@@ -66,24 +64,32 @@ static bool is_tiny(const gl_gemm_problem *p) {
     return p->m <= SHORT_SIDE && p->n <= SHORT_SIDE && p->k <= SHORT_SIDE;
 }
 
-static bool has_tile(gl_shape_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
-    if (tile == GL_QUAD_4X4) return dtype != GL_F64;
+static bool has_tile(gl_shape_tile tile, const gl_gemm_problem *p, const gl_gpu *gpu) {
+    gl_dtype dtype = p->a.dtype;
+    if (tile == GL_QUAD_4X4) return dtype != GL_F64 && (p->n > 2 || !is_tiny(p));
     if (gl_shape_of_tile(tile).lanes == 1) return true;
     return dtype == GL_F16 || (dtype == GL_BF16 && gpu->capability >= 80);
 }
 
 /* Roughly the instructions of all threads for one matrix, or one box of a large one. */
 static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t) {
-    enum { LOAD = 4, PACKET_LOAD = 1, STEP = 5, STORE = 3, SIDE = 96, DEPTH = 1024 };
-    int64_t placing = t.lanes == 1 ? 28 : 80; /* for each lane, before and after its sums */
+    enum { LOAD = 4, STORE = 3, SIDE = 96, DEPTH = 1024 };
+    /* Loading a packet, and an MMA's element; a step of k; and an MMA lane's start and end. */
+    static const struct {
+        int packet, mma_load, step, mma_placing;
+    } fits[] = {{1, LOAD, 5, 80}, /* for tiny 16-bit matrices: */ {2, 6, 0, 60}};
+    int fit = is_tiny(p) && gl_dtype_size(p->a.dtype) == 2;
+    int64_t placing = t.lanes == 1 ? 28 : fits[fit].mma_placing;
     int64_t tiles =
         gl_ceil_div(gl_min(p->m, SIDE), t.rows) * gl_ceil_div(gl_min(p->n, SIDE), t.cols);
-    int64_t load = t.lanes == 1 && t.depth > 1 ? PACKET_LOAD : LOAD, sums = t.rows * t.cols;
+    int64_t load = t.lanes > 1 ? fits[fit].mma_load : t.depth > 1 ? fits[fit].packet : LOAD;
+    int64_t sums = t.rows * t.cols;
     /* With a matrix each, and those whole sectors apart, the lanes crowd into a few banks. */
     if (p->k <= SHORT_SIDE && tiles == 1 && t.depth == 1 &&
         p->m * p->k * gl_dtype_size(p->a.dtype) % 32 == 0)
         load *= 4;
-    int64_t per_k = load * (t.rows + t.cols) + (t.lanes == 1 ? sums : 0) + STEP * t.lanes / t.depth;
+    int64_t per_k =
+        load * (t.rows + t.cols) + (t.lanes == 1 ? sums : 0) + fits[fit].step * t.lanes / t.depth;
     return tiles *
            (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + STORE * sums + placing * t.lanes);
 }
@@ -93,7 +99,7 @@ static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
     int64_t least = INT64_MAX;
     for (gl_shape_tile tile = GL_FMA_1X1; tile < GL_SHAPE_TILE_COUNT; tile++) {
         gl_access access[GL_IMAGE_COUNT];
-        if (!has_tile(tile, p->a.dtype, gpu)) continue;
+        if (!has_tile(tile, p, gpu)) continue;
         int64_t cost = tile_cost(p, gl_shape_of_tile(tile));
         if (cost >= least || !gl_choose_access(p, tile, access)) continue;
         least = cost;
@@ -110,7 +116,8 @@ static bool plan_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_met
                             LONG_K_RUN_BYTES};
     if (method == GL_SHAPE_LONG_K && choice.tile == GL_QUAD_4X4) choice.box_bytes = QUAD_BOX_BYTES;
     if (method == GL_SHAPE_SHORT_K && is_tiny(p) && gl_dtype_size(p->a.dtype) == 2)
-        choice.box_bytes = TINY_16_BIT_BOX_BYTES;
+        choice.box_bytes =
+            upright.n <= 2 && p->k >= 8 ? NARROW_16_BIT_BOX_BYTES : TINY_16_BIT_BOX_BYTES;
     bool planned = method == GL_SHAPE_LONG_K ? gl_plan_long_k(&upright, gpu, choice, plan)
                                              : gl_plan_short_k(&upright, gpu, choice, plan);
     plan->transposed = p->m < p->n;
@@ -186,14 +193,19 @@ static bool batch_beats_cublas(const gl_gemm_problem *p) {
            (p->a.dtype != GL_F64 || p->m * p->n * p->k < DENSE_F64_VOLUME);
 }
 
-/* Past 8 rows, a thin product is bound by our instructions, and cuBLAS often draws level. */
+/* Whether cuBLAS, without tensor cores, can still load two elements at once. */
+static bool has_pairs(const gl_gemm_problem *p, rival against) {
+    return against == UNALIGNED && is_aligned(p->a, p->m, p->k, 4) &&
+           is_aligned(p->b, p->k, p->n, 4);
+}
+
+/* Past 8 rows, a thin product in boxes is bound by our instructions, and cuBLAS often draws
+ * level. */
 static bool is_close_contest(const gl_gemm_problem *p, rival against, double bytes) {
     gl_gemm_problem upright = p->m < p->n ? gl_gemm_transposed(p) : *p;
-    if (upright.n <= 8) return false;
-    if (against == UNALIGNED) /* it can still load pairs */
-        return p->k < 2 * LONG_K ||
-               (is_aligned(p->a, p->m, p->k, 4) && is_aligned(p->b, p->k, p->n, 4));
-    return p->k < 2 * LONG_K || (upright.n > 12 && upright.a.cs == 1 && bytes < WIDE_THIN_BYTES);
+    if (has_pairs(p, against)) return true;
+    return upright.n > 8 && (p->k < 2 * LONG_K || (against == SINGLE && upright.n > 12 &&
+                                                   upright.a.cs == 1 && bytes < WIDE_THIN_BYTES));
 }
 
 static bool skinny_beats_cublas(const gl_gemm_problem *p, form shape, rival against) {
@@ -214,11 +226,12 @@ static bool skinny_beats_cublas(const gl_gemm_problem *p, form shape, rival agai
     return least != NEVER && bytes >= 1e6 * least;
 }
 
-/* cuBLAS's matrix-vector kernels are as good, so a single row stays with them. */
-static bool suits_few_rows(const gl_gemm_problem *p) {
-    int64_t side = gl_max(p->m, p->n);
-    return gl_min(p->m, p->n) > 1 && p->k >= UNSTAGED_K && side >= UNSTAGED_SIDE &&
-           side * p->k >= UNSTAGED_BYTES / 4;
+static bool few_rows_beat_cublas(const gl_gemm_problem *p, rival against) {
+    int64_t width = gl_min(p->m, p->n), elements = gl_max(p->m, p->n) * p->k;
+    /* Its matrix-vector kernels are as good as ours, and so are its tensor cores. */
+    if (width == 1 || against == TENSOR || against == DOUBLE) return false;
+    bool strong = has_pairs(p, against) || (against == SINGLE && width > 8);
+    return p->k >= (strong ? 2 : 1) * LONG_K && elements >= FEW_ROWS_ELEMENTS;
 }
 
 bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
@@ -242,8 +255,11 @@ bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *ker
                 (is_tiny(p) && plan_direct(p, plan))) &&
                named(plan, name, "the matrices are so small that a block takes them whole");
     }
-    if (against == SINGLE && suits_few_rows(p) && plan_few_rows(p, gpu, plan))
-        return named(plan, name, "there are few rows, so the large operand is read just once");
+    if (shape == THIN && p->batch == 1 && gl_min(p->m, p->n) <= GL_FEW_ROWS) {
+        if (gpu->has_cublas && !few_rows_beat_cublas(p, against)) return false;
+        if (plan_few_rows(p, gpu, plan))
+            return named(plan, name, "there are few rows, so the large operand is read just once");
+    }
     if (gpu->has_cublas && !skinny_beats_cublas(p, shape, against)) return false;
     if (!plan_boxes(p, gpu, shape <= MEDIUM ? GL_SHAPE_SHORT_K : GL_SHAPE_LONG_K, plan))
         return false;

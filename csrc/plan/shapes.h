@@ -26,7 +26,6 @@ typedef enum {
     GL_FMA_4X1,
     GL_FMA_4X4,
     GL_QUAD_4X4,
-
     GL_MMA_16X8,
     GL_MMA_16X16,
     GL_MMA_32X16,
@@ -55,8 +54,8 @@ enum {
 typedef struct {
     int32_t size[GL_BOX_AXES];
     int64_t count[GL_BOX_AXES]; /* boxes along each axis */
-    /* The workers cover `part`, and then keep their places in `repeats` such parts along one axis.
-     */
+    /* The workers cover `part`, and then keep their places in `repeats` such parts along one
+     * axis. */
     int32_t part[GL_BOX_K], repeats, repeat_axis;
     gl_divisor tiles_m, tiles_n; /* in one matrix of a part */
     int32_t slices;              /* workers that have the same tile, and take steps of k in turn */

@@ -150,7 +150,6 @@ static int64_t plan_images(const gl_gemm_problem *p, int count, int loaders, gl_
         find_fma_lanes(plan, tile, &at);
     int64_t whole[GL_BOX_AXES] = {p->batch, p->m, p->n, p->k};
     int64_t tiles = plan->box.part[GL_BOX_BATCH] * plan->box.repeats * tiles_in_matrix(&plan->box);
-
     int64_t k = size[GL_BOX_K], sums = tile.rows * tile.cols, batch = size[GL_BOX_BATCH];
     int64_t elements = (p->a.bs ? batch : 1) * size[GL_BOX_M] * k +
                        (p->b.bs ? batch : 1) * k * size[GL_BOX_N] +
@@ -361,7 +360,7 @@ bool gl_plan_long_k(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_choice c
     plan->box.slices = (int32_t)slices;
     plan->b_mirrors_a = mirrors(p) && m == p->m && n == p->n;
     plan->shared_limit = (int32_t)gpu->shared_bytes;
-    plan->early_launch = gpu->has_wgmma;
+    plan->early_launch = gl_overlaps_launches(gpu);
     /* A multiple of 8 keeps a run's address modulo 16 the same in every stage. */
     int64_t k_unit = slices * tile.depth;
     while (k_unit % 8) k_unit *= 2;

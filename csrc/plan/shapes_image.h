@@ -7,8 +7,7 @@
 #pragma once
 
 #include "core/problem.h"
-
-enum { GL_CHUNK_BYTES = 16, GL_WARP = 32 };
+#include "plan/gpu.h"
 
 /* An operand's axes are its batch, rows and columns, in this order. */
 enum { GL_IMAGE_AXES = 3 };

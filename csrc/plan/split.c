@@ -129,19 +129,15 @@ static bool choose_slices(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_
     return plan->slice != 0;
 }
 
-static int64_t halved(int64_t length, int64_t unit) {
-    return gl_round_up(gl_ceil_div(length, 2), unit);
-}
-
 /* Halves the panel along the axis where that costs least. False if it is the smallest already. */
 static bool shrink(gl_split_plan *plan) {
     int64_t *side = plan->m > plan->n ? &plan->m : &plan->n;
     if (plan->batch > 1)
-        plan->batch = halved(plan->batch, 1);
+        plan->batch = gl_halved(plan->batch, 1);
     else if (*side > GL_SPLIT_TILE && plan->k / DEEP_PANEL <= *side)
-        *side = halved(*side, GL_SPLIT_TILE);
+        *side = gl_halved(*side, GL_SPLIT_TILE);
     else if (plan->k > GL_SPLIT_STEP)
-        plan->k = halved(plan->k, GL_SPLIT_STEP);
+        plan->k = gl_halved(plan->k, GL_SPLIT_STEP);
     else
         return false;
     return true;
@@ -159,8 +155,7 @@ bool gl_plan_split(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan *p
         return decline(plan, "the split kernel sums in float32, and this product needs float64");
 
     /* The epilogue stores along rows, and the split pass makes the two operands alike. */
-    gl_matrix out = p->epilogue.out;
-    bool transposed = p->m > 1 && (p->n == 1 || gl_abs(out.rs) < gl_abs(out.cs));
+    bool transposed = gl_runs_down_columns(p);
     gl_gemm_problem q = transposed ? gl_gemm_transposed(p) : *p;
     *plan = (gl_split_plan){.transposed = transposed,
                             .batch = q.batch,

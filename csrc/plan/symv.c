@@ -99,9 +99,7 @@ void gl_plan_symv(const gl_symv_problem *p, const gl_gpu *gpu, gl_symv_plan *pla
                                .reason = "the triangle is read once for up to 16 vectors"};
     }
     plan->height = tile_height(plan, p->n, gpu);
-    /* Any other generation runs the PTX for sm_75, which cannot wait for an earlier kernel. */
-    int generation = gpu->capability / 10;
-    plan->overlap = generation == 9 || generation == 10 || generation == 12;
+    plan->overlap = gl_overlaps_launches(gpu);
 
     int64_t budget = gl_min(gpu->memory_limit, MAX_WORKSPACE_BYTES);
     if (!fit_workspace(plan, p->n, gl_dtype_size(sum), budget))

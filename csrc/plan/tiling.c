@@ -8,12 +8,10 @@ enum {
     STRIP_ROWS = 128,
 };
 
-static int64_t halved(int64_t side) {
-    return gl_round_up(gl_ceil_div(side, 2), side > 512 ? 128 : SHORTEST_SIDE);
-}
+static int64_t halved(int64_t side) { return gl_halved(side, side > 512 ? 128 : SHORTEST_SIDE); }
 
-/* Gives an axis its stride in a tile, unless it is broadcast, and returns the stride of the next.
- */
+/* Gives an axis its stride in a tile, unless it is broadcast, and returns the stride of the
+ * next. */
 static int64_t place_axis(int64_t *stride, int64_t length, int64_t next) {
     *stride = *stride != 0 && length > 1 ? next : 0;
     return *stride ? next * length : next;

@@ -1,5 +1,5 @@
-/* Operands for the CPU back end's tests, and their values worked out from the formats' definitions.
- */
+/* Operands for the CPU back end's tests, and their values worked out from the formats'
+ * definitions. */
 #pragma once
 
 #include <math.h>

@@ -53,8 +53,8 @@ static void overlap_is_exact(void) {
     CHECK(gl_tensor_overlaps_itself(&a) == repeated);
 }
 
-/* A view of a new shape exists exactly if the strides that its first steps imply fit every index.
- */
+/* A view of a new shape exists exactly if the strides that its first steps imply fit every
+ * index. */
 static void reshape_finds_every_view(void) {
     gl_tensor t = random_view(), implied = t, view = t;
     int64_t size = gl_tensor_size(&t), left = size;

@@ -64,12 +64,11 @@ static void check_extremes(void) {
         check_flat(to, nan64, GL_F64, 2);
         check_flat(to, nan32, GL_F32, 3);
     }
-    int32_t narrow[37], back[37];
+    int32_t narrow[37];
     int64_t wide[37];
     for (int i = 0; i < 37; i++) narrow[i] = i % 2 ? INT32_MIN + i : INT32_MAX - i;
     convert_flat(wide, GL_I64, narrow, GL_I32, 37);
-    convert_flat(back, GL_I32, wide, GL_I64, 37);
-    for (int i = 0; i < 37; i++) CHECK(wide[i] == narrow[i] && back[i] == narrow[i]);
+    for (int i = 0; i < 37; i++) CHECK(wide[i] == narrow[i]);
 }
 
 /* Gives `t` strides and poisoned memory, which it returns. A source's axes may be rotated, reversed

@@ -1,20 +1,8 @@
 /* The CPU planner, against invented processors. */
 #include "cpu_operands.h"
+#include "planning.h"
 
 static const gl_cpu server = {16, 90, 64, 256, 2 << 20};
-
-/* Plans never touch the data. */
-static gl_gemm_problem product(gl_dtype t, int64_t batch, int64_t m, int64_t n, int64_t k) {
-    static double data;
-    return (gl_gemm_problem){m,
-                             n,
-                             k,
-                             batch,
-                             {&data, k, 1, m * k, t},
-                             {&data, n, 1, k * n, t},
-                             {.out = {&data, n, 1, m * n, t}, .alpha = 1},
-                             GL_FULL};
-}
 
 static gl_cpu_gemm_plan plan_on(const gl_cpu *cpu, gl_gemm_problem p) {
     gl_cpu_gemm_plan plan;
@@ -48,11 +36,8 @@ static void check_refusals(void) {
     gl_cpu_gemm_plan plan;
     CHECK(gl_plan_cpu_gemm(&p, &server, "tiny", &plan) == GL_BAD_VALUE);
     CHECK(strstr(gl_error_message(), "kernel 'tiny' cannot") == gl_error_message());
-    CHECK(gl_plan_cpu_gemm(&p, &server, "strips", &plan) == GL_BAD_VALUE);
-    CHECK(strstr(gl_error_message(), "unknown kernel 'strips'") == gl_error_message());
-    gl_symv_problem symv = {2, 2, p.b, p.b, p.epilogue};
-    gl_cpu_symv_plan symv_plan;
-    CHECK(gl_plan_cpu_symv(&symv, &server, "packed", &symv_plan) == GL_BAD_VALUE);
+    CHECK(gl_is_cpu_kernel("packed", false) && !gl_is_cpu_kernel("packed", true));
+    CHECK(gl_is_cpu_kernel("strips", true) && !gl_is_cpu_kernel("strips", false));
     CHECK(gl_cpu_force_isa("abacus") == GL_BAD_VALUE);
 }
 

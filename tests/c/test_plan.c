@@ -5,14 +5,7 @@
 #include "plan/explanation.h"
 #include "plan/gemm.h"
 #include "plan/placement.h"
-
-static const gl_gpu hopper = {90, 132, 50 << 20, 227 << 10, 2LL << 30, true, true};
-static const gl_gpu ampere = {86, 82, 6 << 20, 99 << 10, 2LL << 30, true, false};
-
-static gl_gemm_problem product(gl_dtype dtype, int64_t m, int64_t n, int64_t k) {
-    gl_matrix a = {GL_UNALLOCATED, k, 1, 0, dtype}, b = {GL_UNALLOCATED, n, 1, 0, dtype};
-    return (gl_gemm_problem){m, n, k, 1, a, b, {.out = b, .alpha = 1}, GL_FULL};
-}
+#include "planning.h"
 
 static gl_gemm_plan plan;
 
@@ -22,7 +15,7 @@ static bool takes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kerne
 }
 
 static void float32_routes(void) {
-    gl_gemm_problem p = product(GL_F32, 4096, 4096, 4096);
+    gl_gemm_problem p = product(GL_F32, 1, 4096, 4096, 4096);
     gl_gpu bare = ampere, full = hopper;
     bare.has_cublas = false;
     full.memory_limit = 0;
@@ -39,7 +32,7 @@ static void float32_routes(void) {
 }
 
 static void cublas_gets_only_what_it_does_right(void) {
-    gl_gemm_problem p = product(GL_F64, 512, 512, 512);
+    gl_gemm_problem p = product(GL_F64, 1, 512, 512, 512);
     p.a.rs = 1 << 28; /* 2^31 bytes */
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.a.bytes > 0 && plan.cublas.b.bytes == 0);
     p.epilogue.c = (gl_matrix){GL_UNALLOCATED, 0, 1, 0, GL_F64};
@@ -51,7 +44,7 @@ static void cublas_gets_only_what_it_does_right(void) {
 }
 
 static void unaligned_float16_is_padded_in_panels(void) {
-    gl_gemm_problem p = product(GL_F16, 4095, 4095, 4095);
+    gl_gemm_problem p = product(GL_F16, 1, 4095, 4095, 4095);
     gl_gpu gpu = ampere;
     for (; gpu.memory_limit >= 4 << 20; gpu.memory_limit /= 2)
         CHECK(takes(&p, &gpu, "cublas") && plan.cublas.output == GL_CUBLAS_COPY &&
@@ -59,14 +52,14 @@ static void unaligned_float16_is_padded_in_panels(void) {
     gpu.memory_limit = 0;
     CHECK(takes(&p, &gpu, "cublas") && plan.cublas.output == GL_CUBLAS_DIRECT);
 
-    p = product(GL_F16, 4095, 4096, 4096); /* no run of memory is m long */
+    p = product(GL_F16, 1, 4095, 4096, 4096); /* no run of memory is m long */
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.buffer_bytes == 0);
     p.k = 4095; /* a slice, whose rows still start aligned */
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.multiple.k == 8 && plan.cublas.b.bytes > 0);
 }
 
 static void a_batch_that_shares_an_operand_folds(void) {
-    gl_gemm_problem p = product(GL_F64, 100, 200, 300);
+    gl_gemm_problem p = product(GL_F64, 1, 100, 200, 300);
     p.batch = 50;
     p.a.bs = 30000;
     p.epilogue.out.bs = 20000;

@@ -4,36 +4,8 @@
 
 #include "check.h"
 #include "plan/shapes_box.h"
+#include "planning.h"
 #include "random.h"
-
-static const gl_gpu hopper = {.capability = 90,
-                              .multiprocessors = 132,
-                              .l2_bytes = 50 << 20,
-                              .shared_bytes = 227 << 10,
-                              .memory_limit = 1 << 30,
-                              .has_cublas = true,
-                              .has_wgmma = true};
-static const gl_gpu turing = {.capability = 75,
-                              .multiprocessors = 40,
-                              .l2_bytes = 4 << 20,
-                              .shared_bytes = 64 << 10,
-                              .memory_limit = 1 << 30,
-                              .has_cublas = true};
-
-/* Planners look at addresses, but never follow them. */
-static void *address(int operand, int64_t offset) {
-    return (void *)(((uintptr_t)(operand + 1) << 44) + (uintptr_t)offset);
-}
-
-static gl_gemm_problem product(gl_dtype dtype, int64_t batch, int64_t m, int64_t n, int64_t k) {
-    return (gl_gemm_problem){.m = m,
-                             .n = n,
-                             .k = k,
-                             .batch = batch,
-                             .a = {address(0, 0), k, 1, m * k, dtype},
-                             .b = {address(1, 0), n, 1, k * n, dtype},
-                             .epilogue = {.out = {address(2, 0), n, 1, m * n, dtype}, .alpha = 1}};
-}
 
 static bool takes(const gl_gpu *gpu, gl_gemm_problem p, const char *kernel,
                   gl_shape_method method) {
@@ -64,9 +36,12 @@ static void test_routes(void) {
     }
     CHECK(takes(&hopper, product(GL_F32, 1 << 15, 32, 32, 32), "tiny", GL_SHAPE_SHORT_K));
     for (int64_t m = 2; m <= 16; m++)
-        CHECK(takes(&hopper, product(GL_F32, 1, m, 5081, 4981), "thin", GL_SHAPE_FEW_ROWS));
-    CHECK(takes(&hopper, product(GL_F32, 1, 8, 100000, 320), "thin", GL_SHAPE_LONG_K));
-    CHECK(takes(&hopper, product(GL_F16, 1, 8, 8191, 8191), "thin", GL_SHAPE_LONG_K));
+        for (gl_dtype t = GL_F16; t <= GL_F32; t++) {
+            CHECK(takes(&hopper, product(t, 1, m, 5081, 4981), "thin", GL_SHAPE_FEW_ROWS));
+            CHECK(takes(&turing, product(t, 1, m, 50257, 4981), "thin", GL_SHAPE_LONG_K));
+        }
+    CHECK(takes(&hopper, product(GL_F32, 1, 8, 100000, 320), "thin", GL_SHAPE_FEW_ROWS));
+    CHECK(takes(&hopper, product(GL_F16, 4, 8, 8191, 8191), "thin", GL_SHAPE_LONG_K));
 
     /* Where cuBLAS measured faster, it keeps the product for as long as it is there. */
     gl_gpu alone = hopper;
@@ -82,7 +57,8 @@ static void test_routes(void) {
                                       product(GL_F64, 1, 16, 8192, 8192),
                                       product(GL_F64, 1, 1 << 19, 16, 32),
                                       product(GL_F64, 10000, 32, 32, 32),
-                                      product(GL_BF16, 1, 11, 7932, 7972),
+                                      product(GL_BF16, 1, 11, 7932, 400),
+                                      product(GL_BF16, 4, 11, 7932, 7972),
                                       product(GL_F32, 1, 6000, 24, 24),
                                       product(GL_F16, 128, 20, 31, 26)};
     for (size_t i = 0; i < sizeof theirs / sizeof *theirs; i++) {
@@ -214,12 +190,17 @@ static void check_plan(const gl_gemm_problem *given, const gl_gpu *gpu, const gl
     }
     if (plan->method == GL_SHAPE_FEW_ROWS) {
         const gl_few_rows_plan *few = &plan->few_rows;
-        CHECK(few->slices == gl_ceil_div(p.k, few->depth) &&
-              few->depth % gl_few_rows_round(few->along_k) == 0);
-        CHECK(few->along_k || (int64_t)few->blocks * gl_few_rows_width(false) >= p.n);
-        CHECK(few->depth * gl_round_up(p.m, 4) * 4 <= few->shared_bytes &&
-              few->shared_bytes <= few->shared_limit);
-        CHECK(plan->workspace_bytes == few->slices * p.m * p.n * 4);
+        int64_t size = gl_dtype_size(p.a.dtype);
+        int64_t starts = (int64_t)(uintptr_t)p.b.data | (few->along_k ? p.b.cs : p.b.rs) * size;
+        int64_t shift = starts % GL_CHUNK_BYTES ? GL_CHUNK_BYTES / size - 1 : 0;
+        CHECK((few->along_k ? p.b.rs : p.b.cs) == 1);
+        CHECK(few->length >= p.k + few->along_k * shift);
+        CHECK(few->width + !few->along_k * shift <= GL_FEW_ROWS_SPAN(few->along_k));
+        CHECK(few->slices == gl_ceil_div(few->length, few->depth) &&
+              few->depth % GL_FEW_ROWS_STEP(few->along_k, size) == 0);
+        CHECK(few->groups == gl_ceil_div(p.n, few->width) && few->blocks <= few->groups);
+        CHECK(few->shared_bytes <= few->shared_limit && few->shared_limit == gpu->shared_bytes);
+        CHECK(plan->workspace_bytes == (few->slices > 1) * few->slices * p.m * p.n * 4);
         return;
     }
     const gl_shape_box *box = &plan->box;

@@ -1,37 +1,22 @@
 /* The split route's planner, against invented GPUs. */
 #include "check.h"
 #include "plan/split.h"
+#include "planning.h"
 #include "random.h"
 
-/* Planners look at addresses, and never through them. */
-static char *const BASE = (char *)((uintptr_t)1 << 44);
-
-static const gl_gpu HOPPER = {
-    .capability = 90, .multiprocessors = 132, .memory_limit = 1LL << 31, .has_wgmma = true};
-
-static gl_matrix dense(int64_t batch, int64_t rows, int64_t cols) {
-    return (gl_matrix){BASE, cols, 1, batch > 1 ? rows * cols : 0, GL_F32};
-}
-
 static gl_gemm_problem problem(int64_t batch, int64_t m, int64_t n, int64_t k) {
-    return (gl_gemm_problem){.m = m,
-                             .n = n,
-                             .k = k,
-                             .batch = batch,
-                             .a = dense(batch, m, k),
-                             .b = dense(batch, k, n),
-                             .epilogue = {.out = dense(batch, m, n), .alpha = 1}};
+    return product(GL_F32, batch, m, n, k);
 }
 
 static gl_split_plan plan_for(gl_gemm_problem p, int64_t memory_limit) {
-    gl_gpu gpu = HOPPER;
+    gl_gpu gpu = hopper;
     gpu.memory_limit = memory_limit;
     gl_split_plan plan;
     CHECK(gl_plan_split(&p, &gpu, &plan) && plan.reason);
     return plan;
 }
 
-static gl_split_plan roomy(gl_gemm_problem p) { return plan_for(p, HOPPER.memory_limit); }
+static gl_split_plan roomy(gl_gemm_problem p) { return plan_for(p, hopper.memory_limit); }
 
 static bool declines(gl_gemm_problem p, gl_gpu gpu) {
     gl_split_plan plan;
@@ -40,13 +25,13 @@ static bool declines(gl_gemm_problem p, gl_gpu gpu) {
 
 static void test_declines(void) {
     gl_gemm_problem p = problem(1, 4096, 4096, 4096);
-    gl_gpu older = HOPPER, cramped = HOPPER;
+    gl_gpu older = hopper, cramped = hopper;
     older.has_wgmma = false;
     CHECK(declines(p, older));
     for (cramped.memory_limit = 0; cramped.memory_limit < 100000; cramped.memory_limit += 20000)
         CHECK(declines(p, cramped));
     p.b.dtype = GL_F64;
-    CHECK(declines(p, HOPPER));
+    CHECK(declines(p, hopper));
 }
 
 static void test_wins(void) {
@@ -66,7 +51,7 @@ static void test_wins(void) {
 static void test_slices_fill_the_gpu(void) {
     CHECK(roomy(problem(1, 4096, 4096, 4096)).slice == 4096);
     gl_split_plan deep = roomy(problem(1, 256, 256, 65536));
-    CHECK(4 * gl_ceil_div(deep.k, deep.slice) > HOPPER.multiprocessors * 3 / 4);
+    CHECK(4 * gl_ceil_div(deep.k, deep.slice) > hopper.multiprocessors * 3 / 4);
 }
 
 static void test_a_shared_operand_is_split_once(void) {
@@ -80,7 +65,7 @@ static void test_a_shared_operand_is_split_once(void) {
 static void test_stores_run_along_rows(void) {
     gl_gemm_problem p = problem(1, 300, 500, 64);
     CHECK(!roomy(p).transposed);
-    p.epilogue.out = gl_matrix_transposed(dense(1, 500, 300));
+    p.epilogue.out = gl_matrix_transposed(dense(3, GL_F32, 1, 500, 300));
     CHECK(roomy(p).transposed && roomy(p).m == 500);
 }
 
@@ -88,7 +73,7 @@ static void test_access(void) {
     const gl_epilogue plain = problem(2, 64, 64, 64).epilogue;
     gl_epilogue e = plain;
     CHECK(gl_split_access_for(&e) == GL_SPLIT_PACKETS);
-    e.bias = (gl_matrix){BASE + 2, 0, 1, 0, GL_F16};
+    e.bias = (gl_matrix){address(0, 0) + 2, 0, 1, 0, GL_F16};
     CHECK(gl_split_access_for(&e) == GL_SPLIT_PACKETS);
     e.c = gl_matrix_at(e.out, 0, 0, 1);
     CHECK(gl_split_access_for(&e) == GL_SPLIT_ROWS);

@@ -1,16 +1,12 @@
 /* The SYMV planner, against invented GPUs. */
 #include "check.h"
 #include "plan/symv.h"
-
-/* Planners look at addresses, and never through them. */
-static char *const BASE = (char *)((uintptr_t)1 << 44);
-
-static const gl_gpu ROOMY = {
-    .capability = 90, .multiprocessors = 132, .l2_bytes = 50 << 20, .memory_limit = 1LL << 31};
+#include "planning.h"
 
 static gl_symv_problem problem(int64_t n, int64_t r, gl_dtype a, gl_dtype x) {
-    gl_matrix vectors = {BASE, r, 1, 0, x};
-    return (gl_symv_problem){n, r, {BASE, n, 1, 0, a}, vectors, {.out = vectors, .alpha = 1}};
+    gl_matrix vectors = {address(0, 0), r, 1, 0, x};
+    return (gl_symv_problem){
+        n, r, {address(0, 0), n, 1, 0, a}, vectors, {.out = vectors, .alpha = 1}};
 }
 
 static gl_symv_plan plan_for(gl_symv_problem p, gl_gpu gpu) {
@@ -19,7 +15,7 @@ static gl_symv_plan plan_for(gl_symv_problem p, gl_gpu gpu) {
     return plan;
 }
 
-static void *address(gl_matrix x, int64_t i, int64_t j) { return gl_matrix_at(x, 0, i, j).data; }
+static void *place_of(gl_matrix x, int64_t i, int64_t j) { return gl_matrix_at(x, 0, i, j).data; }
 
 static void test_lower_form_keeps_the_work(void) {
     const int64_t n = 5, strides[][2] = {{7, 1}, {1, 7}, {-7, 1}, {7, -1}, {-2, 11}, {0, 1}};
@@ -33,40 +29,40 @@ static void test_lower_form_keeps_the_work(void) {
         bool reversed = lower.x.data != p.x.data;
         for (int64_t i = 0; i < n; i++) {
             int64_t was_i = reversed ? n - 1 - i : i;
-            CHECK(address(lower.x, i, 1) == address(p.x, was_i, 1));
-            CHECK(address(lower.epilogue.out, i, 1) == address(p.epilogue.out, was_i, 1));
+            CHECK(place_of(lower.x, i, 1) == place_of(p.x, was_i, 1));
+            CHECK(place_of(lower.epilogue.out, i, 1) == place_of(p.epilogue.out, was_i, 1));
             for (int64_t j = 0; j <= i; j++) {
                 int64_t was_j = reversed ? n - 1 - j : j;
-                CHECK(address(lower.a, i, j) ==
-                      address(p.a, gl_min(was_i, was_j), gl_max(was_i, was_j)));
+                CHECK(place_of(lower.a, i, j) ==
+                      place_of(p.a, gl_min(was_i, was_j), gl_max(was_i, was_j)));
             }
         }
     }
 }
 
 static void test_routes(void) {
-    CHECK(plan_for(problem(100, 1, GL_F32, GL_F32), ROOMY).route == GL_SYMV_DIRECT);
-    CHECK(plan_for(problem(4096, 1, GL_F16, GL_F32), ROOMY).route == GL_SYMV_PACKETS);
-    CHECK(plan_for(problem(4096, 1, GL_F32, GL_F64), ROOMY).route == GL_SYMV_STRIDED);
+    CHECK(plan_for(problem(100, 1, GL_F32, GL_F32), hopper).route == GL_SYMV_DIRECT);
+    CHECK(plan_for(problem(4096, 1, GL_F16, GL_F32), hopper).route == GL_SYMV_PACKETS);
+    CHECK(plan_for(problem(4096, 1, GL_F32, GL_F64), hopper).route == GL_SYMV_STRIDED);
     for (int r = 2; r <= GL_SYMV_MAX_VECTORS; r++) {
-        CHECK(plan_for(problem(4096, r, GL_F32, GL_F32), ROOMY).vectors >= r);
-        CHECK(plan_for(problem(4096, r, GL_F64, GL_F64), ROOMY).vectors >= r);
+        CHECK(plan_for(problem(4096, r, GL_F32, GL_F32), hopper).vectors >= r);
+        CHECK(plan_for(problem(4096, r, GL_F64, GL_F64), hopper).vectors >= r);
     }
 
     gl_symv_problem p = problem(4096, 1, GL_F32, GL_F32);
-    CHECK(plan_for(p, ROOMY).halo == 0);
-    CHECK(plan_for(problem(4097, 1, GL_F32, GL_F32), ROOMY).halo == GL_SYMV_ALIGNMENT);
-    p.a.data = BASE + 4;
-    CHECK(plan_for(p, ROOMY).halo == GL_SYMV_ALIGNMENT);
+    CHECK(plan_for(p, hopper).halo == 0);
+    CHECK(plan_for(problem(4097, 1, GL_F32, GL_F32), hopper).halo == GL_SYMV_ALIGNMENT);
+    p.a.data = address(0, 4);
+    CHECK(plan_for(p, hopper).halo == GL_SYMV_ALIGNMENT);
     p.a.cs = 2;
-    CHECK(plan_for(p, ROOMY).route == GL_SYMV_STRIDED);
+    CHECK(plan_for(p, hopper).route == GL_SYMV_STRIDED);
 
-    gl_gpu other = ROOMY;
+    gl_gpu other = hopper;
     CHECK(plan_for(p, other).overlap);
     other.capability = 89;
     CHECK(!plan_for(p, other).overlap);
     other.capability = 130;
-    CHECK(!plan_for(p, other).overlap);
+    CHECK(plan_for(p, other).overlap);
 }
 
 /* Every band's pairs fit their row of the grid, and its records fit the workspace. */
@@ -96,7 +92,7 @@ static void test_workspace_is_bounded(void) {
             for (int64_t r = 1; r < 50; r = 2 * r + 1)
                 for (gl_dtype t = GL_BF16; t <= GL_F64; t++) {
                     if (orders[i] == INT32_MAX && t != GL_BF16) continue; /* no such matrix */
-                    gl_gpu gpu = ROOMY;
+                    gl_gpu gpu = hopper;
                     gpu.memory_limit = limits[l];
                     gl_symv_plan plan = plan_for(problem(orders[i], r, t, t), gpu);
                     CHECK(plan.reason && plan.workspace_bytes <= gl_min(limits[l], 128 << 20));
@@ -106,7 +102,7 @@ static void test_workspace_is_bounded(void) {
                         check_bands(&plan, orders[i], gl_dtype_size(gl_sum_dtype(t, t)));
                 }
 
-    gl_gpu tight = ROOMY;
+    gl_gpu tight = hopper;
     tight.memory_limit = 1 << 20;
     CHECK(plan_for(problem(16384, 1, GL_F32, GL_F32), tight).route == GL_SYMV_PACKETS);
 }

@@ -8,8 +8,8 @@ INLINE vec TYPED(one_plus_exp)(vec x) {
     x = (vec)choose((words)(x < low), (words)low, (words)x);
     x = (vec)choose((words)(x > high), (words)high, (words)x);
 
-    /* Adding this leaves a rounded integer in the low bits, biased to be the exponent of 2^(n-4).
-     */
+    /* Adding this leaves a rounded integer in the low bits, biased to be the exponent of
+     * 2^(n-4). */
     vec shift = TYPED(splat)((real)(wide ? 0x1.8p52 + 1023 - 4 : 0x1.8p23 + 127 - 4));
     vec shifted = TYPED(fma)(x, TYPED(splat)((real)1.4426950408889634), shift), n = shifted - shift;
     vec scale = wide ? (vec)((longs)shifted << 52) : (vec)((words)shifted << 23);

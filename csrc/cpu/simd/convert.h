@@ -122,14 +122,6 @@ static void convert(const gl_plane *dst, const gl_plane *src, int64_t rows, int6
     case GL_BF16: convert_floats(GL_BF16, *dst, *src, rows, cols); break;
     case GL_F32: convert_floats(GL_F32, *dst, *src, rows, cols); break;
     case GL_F64: convert_floats(GL_F64, *dst, *src, rows, cols); break;
-    case GL_I32: convert_rows(GL_I64, GL_I32, *dst, *src, rows, cols); break;
-    default: /* int64 to int32 keeps the low bits */
-        for (int64_t i = 0; i < rows; i++)
-            for (int64_t j = 0; j < cols; j++) {
-                int64_t wide;
-                memcpy(&wide, src->data + i * src->rs + j * 8, 8);
-                int32_t narrow = (int32_t)wide;
-                memcpy(dst->data + i * dst->rs + j * 4, &narrow, 4);
-            }
+    default: convert_rows(GL_I64, GL_I32, *dst, *src, rows, cols); break;
     }
 }

@@ -1,5 +1,5 @@
-/* Products whose vectors run along k: each output has a register of its own, added up at the end.
- */
+/* Products whose vectors run along k: each output has a register of its own, added up at the
+ * end. */
 
 #define DOT_ROWS 4
 
@@ -10,7 +10,6 @@ INLINE void TYPED(dot_step)(gl_dtype stored, int rows, int cols, bool partly, ma
     UNROLLED for (int j = 0; j < cols; j++) column[j] = TYPED(load)(b + j * b_cs, partly, m);
     UNROLLED for (int i = 0; i < rows; i++) {
         vec row = TYPED(load_as)(stored, a, i * a_rs, partly, m);
-
         UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = TYPED(fma)(row, column[j], sums[i][j]);
     }
 }

@@ -3,8 +3,8 @@
 
 enum { LINE_BYTES = 64, AHEAD_BYTES = 768 };
 
-/* AHEAD_BYTES suits b both in a panel and in place: it is a few terms, or a few tiles, further on.
- */
+/* AHEAD_BYTES suits b both in a panel and in place: it is a few terms, or a few tiles, further
+ * on. */
 INLINE void prefetch(const void *p, int64_t bytes_ahead) {
     __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes_ahead));
 }

@@ -7,7 +7,6 @@ INLINE void TYPED(strip_step)(gl_dtype stored, int rows, bool partly, mask m, co
     vec across = TYPED(load)(x, partly, m), down = TYPED(load)(y, partly, m);
     UNROLLED for (int i = 0; i < rows; i++) {
         vec element = TYPED(load_as)(stored, a, i * rs, partly, m);
-
         sums[i] = TYPED(fma)(element, across, sums[i]);
         down = TYPED(fma)(element, factors[i], down);
     }

@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(WARPS * 32, 1)
     ptx::publish_barriers();
     __syncthreads();
     ptx::await_published_barriers();
-    ptx::follow_previous_kernel();
+    follow_previous_kernel();
 
     // The shuffle tells the compiler that the value is the same across the warp.
     int warp = __shfl_sync(WHOLE_WARP, threadIdx.x / 32, 0);
@@ -202,7 +202,8 @@ __global__ void __launch_bounds__(WARPS * 32, 1)
 
 cudaError_t multiply(const Panel &panel, int multiprocessors, cudaStream_t stream) {
     int pairs = gl_min(gl_ceil_div(panel.tiles, PAIR), gl_max(multiprocessors / PAIR, 1));
-    return launch(multiply_kernel, {pairs * PAIR, WARPS * 32, PAIR, sizeof(Shared)}, stream, panel);
+    Launch shape = {pairs * PAIR, WARPS * 32, sizeof(Shared), sizeof(Shared), true, PAIR};
+    return launch(multiply_kernel, shape, stream, panel);
 }
 
 } // namespace gl::split

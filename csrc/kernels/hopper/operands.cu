@@ -166,7 +166,7 @@ __device__ __forceinline__ void store(const float *x, float scale, char *row, in
 // of a block work on one strip; it is WARPS in a cluster.
 __global__ void __launch_bounds__(WARPS * 32, 2)
     split_kernel(const __grid_constant__ Panel panel, int b_strips, int strips, int team_warps) {
-    ptx::follow_previous_kernel();
+    follow_previous_kernel();
     auto cluster = cooperative_groups::this_cluster();
     int blocks = cluster.num_blocks();
     __shared__ Exchange exchange;
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(WARPS * 32, 2)
         gl_matrix source = panel.source(x, product, first_line);
         int start = first_step * STEP, lines = steps ? x.lines - first_line : 0;
         Share share;
-        with_input_type(source.dtype, [&](auto type) {
+        with_stored_type<float>(source.dtype, [&](auto type) {
             load<decltype(type)>(share, gl_matrix_at(source, 0, 0, start), chunk, lines,
                                  depth - start);
         });
@@ -235,7 +235,7 @@ cudaError_t split_operands(const Panel &panel, bool a, bool b, cudaStream_t stre
     while (team_warps < gl_min(wanted, WARPS)) team_warps *= 2;
     int cluster = gl_min(gl_ceil_div(wanted, WARPS), MAX_CLUSTER);
     int blocks = gl_ceil_div(strips, WARPS / team_warps) * cluster;
-    return launch(split_kernel, {blocks, WARPS * 32, cluster, 0, false}, stream, panel, b_strips,
+    return launch(split_kernel, {blocks, WARPS * 32, 0, 0, false, cluster}, stream, panel, b_strips,
                   strips, team_warps);
 }
 

@@ -5,9 +5,8 @@
 // A product is one slice of one matrix of the batch; a panel's products are numbered slice first.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include "kernels/element.cuh"
+#include "kernels/launch.cuh"
 #include "plan/split.h"
 
 namespace gl::split {
@@ -100,38 +99,6 @@ struct Panel {
         return min(steps * STEP, k - slice_of(product) * steps * STEP);
     }
 };
-
-// Calls f with a value of the type that `dtype` stands for, which is not float64.
-template <class F> __device__ __forceinline__ void with_input_type(gl_dtype dtype, F f) {
-    if (dtype == GL_F32)
-        f(float{});
-    else if (dtype == GL_F16)
-        f(__half{});
-    else
-        f(__nv_bfloat16{});
-}
-
-struct Launch {
-    int blocks, threads, cluster = 1, shared_bytes = 0;
-    bool early = true; // may start before the last kernel ends: see ptx::follow_previous_kernel
-};
-
-template <class... Parameters, class... Arguments>
-cudaError_t launch(void (*kernel)(Parameters...), Launch shape, cudaStream_t stream,
-                   const Arguments &...arguments) {
-    if (shape.shared_bytes)
-        if (cudaError_t error = cudaFuncSetAttribute(
-                kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes))
-            return error;
-    cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
-                                         {cudaLaunchAttributeClusterDimension}};
-    attributes[0].val.programmaticStreamSerializationAllowed = shape.early;
-    attributes[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
-    cudaLaunchConfig_t config = {
-        dim3(shape.blocks), dim3(shape.threads),        size_t(shape.shared_bytes), stream,
-        attributes,         shape.cluster > 1 ? 2u : 1u};
-    return cudaLaunchKernelEx(&config, kernel, arguments...);
-}
 
 // The three kernels of a panel, in the order in which they run. An operand that is still in the
 // workspace from the last panel need not be split again.

@@ -13,11 +13,6 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
 // Hides from the compiler where a value came from, so that nothing is derived from it earlier.
 __device__ __forceinline__ void forget(int &x) { asm volatile("" : "+r"(x)); }
 
-// Lets the next kernel of the stream start early, then waits for the last one's results.
-__device__ __forceinline__ void follow_previous_kernel() {
-    asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
-}
-
 __device__ __forceinline__ void prefetch_to_l2(const void *pointer) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }

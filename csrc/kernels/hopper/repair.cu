@@ -158,7 +158,7 @@ __device__ void repair_tile(const Panel &panel, int index, Shared &shared) {
 __global__ void __launch_bounds__(THREADS, 1) repair_kernel(const __grid_constant__ Panel panel) {
     extern __shared__ __align__(16) char memory[];
     Shared &shared = *reinterpret_cast<Shared *>(memory);
-    ptx::follow_previous_kernel();
+    follow_previous_kernel();
     // Usually no tile is guarded, so a block looks at many of its tiles at once.
     for (int first = blockIdx.x; first < panel.tiles; first += THREADS * gridDim.x) {
         int own = first + threadIdx.x * gridDim.x;
@@ -181,7 +181,8 @@ cudaError_t repair(const Panel &panel, int multiprocessors, cudaStream_t stream)
             repair_kernel, cudaFuncAttributePreferredSharedMemoryCarveout, SHARED_PERCENT))
         return error;
     int blocks = gl_min(panel.tiles, multiprocessors);
-    return launch(repair_kernel, {blocks, THREADS, 1, sizeof(Shared)}, stream, panel);
+    return launch(repair_kernel, {blocks, THREADS, sizeof(Shared), sizeof(Shared), true}, stream,
+                  panel);
 }
 
 } // namespace gl::split

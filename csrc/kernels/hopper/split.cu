@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(REDUCE_THREADS)
     unsigned at = blockIdx.x * REDUCE_THREADS + threadIdx.x, size = r.m * r.pitch;
     unsigned index = at / size, i = at % size / r.pitch, j = at % r.pitch * 4;
     const Four *partials = r.partials + int64_t(index) * r.slices * size + at % size;
-    ptx::follow_previous_kernel();
+    follow_previous_kernel();
     if (index >= r.batch) return;
     double sums[4] = {}; // hundreds of float32 additions would err more than the product does
     if (r.earlier)
@@ -66,8 +66,8 @@ cudaError_t reduce(const Reduction &r, cudaStream_t stream) {
                  e.out.dtype == GL_F32 && gl_split_access_for(&e) == GL_SPLIT_PACKETS &&
                  r.n % Four::size == 0;
     int blocks = gl_ceil_div(r.batch * r.m * r.pitch, REDUCE_THREADS);
-    return launch(plain ? reduce_kernel<true> : reduce_kernel<false>, {blocks, REDUCE_THREADS},
-                  stream, r);
+    return launch(plain ? reduce_kernel<true> : reduce_kernel<false>,
+                  {blocks, REDUCE_THREADS, 0, 0, true}, stream, r);
 }
 
 // The epilogue that leaves the sums of `p` as they are, in rows padded to whole packets.

@@ -220,7 +220,7 @@ class TileStore {
                 for_each([&](int i, int j) { x[i][j] = activate(GL_RELU, x[i][j]); });
             else if (!Plain && e.activation == GL_GELU)
                 for_each([&](int i, int j) { x[i][j] = activate(GL_GELU, x[i][j]); });
-            with_input_type(Plain ? GL_F32 : e.out.dtype, [&](auto type) {
+            with_stored_type<float>(Plain ? GL_F32 : e.out.dtype, [&](auto type) {
                 write(x, static_cast<decltype(type) *>(e.out.data) + out, rows - 4 * four, packed);
             });
         }
@@ -242,7 +242,7 @@ class TileStore {
 #pragma unroll 1
         for (int is_c = !gl_varies_both_ways(e.bias); is_c <= gl_varies_both_ways(e.c); is_c++) {
             const gl_matrix &x = is_c ? e.c : e.bias;
-            with_input_type(x.dtype, [&](auto type) {
+            with_stored_type<float>(x.dtype, [&](auto type) {
                 add_matrix<decltype(type)>(addend, x, row, is_c ? float(e.beta) : 1);
             });
         }

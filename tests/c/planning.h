@@ -1,0 +1,30 @@
+/* Invented GPUs and operands, for the tests of planners. */
+#pragma once
+
+#include "core/problem.h"
+#include "plan/gpu.h"
+
+static const gl_gpu hopper = {90, 132, 50 << 20, 227 << 10, 2LL << 30, true, true};
+static const gl_gpu ampere = {86, 82, 6 << 20, 99 << 10, 2LL << 30, true, false};
+static const gl_gpu turing = {75, 40, 4 << 20, 64 << 10, 1LL << 30, true, false};
+
+/* Planners look at addresses, but never follow them. */
+static inline void *address(int operand, int64_t offset) {
+    return (void *)(((uintptr_t)(operand + 1) << 44) + (uintptr_t)offset);
+}
+
+static inline gl_matrix dense(int operand, gl_dtype dtype, int64_t batch, int64_t rows,
+                              int64_t cols) {
+    return (gl_matrix){address(operand, 0), cols, 1, batch > 1 ? rows * cols : 0, dtype};
+}
+
+static inline gl_gemm_problem product(gl_dtype dtype, int64_t batch, int64_t m, int64_t n,
+                                      int64_t k) {
+    return (gl_gemm_problem){.m = m,
+                             .n = n,
+                             .k = k,
+                             .batch = batch,
+                             .a = dense(0, dtype, batch, m, k),
+                             .b = dense(1, dtype, batch, k, n),
+                             .epilogue = {.out = dense(2, dtype, batch, m, n), .alpha = 1}};
+}

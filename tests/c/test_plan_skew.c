@@ -1,0 +1,90 @@
+/* Skewed products: when they are chosen, and that their parts are aligned and make up the whole. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "check.h"
+#include "plan/cublas.h"
+#include "planning.h"
+#include "random.h"
+
+static gl_cublas_plan plan;
+
+static bool is_skewed(gl_gemm_problem p, gl_gpu gpu) {
+    CHECK(gl_plan_cublas(&p, &gpu, &plan) && plan.buffer_bytes <= gpu.memory_limit);
+    return plan.output == GL_CUBLAS_SKEWED;
+}
+
+static void test_choice(void) {
+    gl_gemm_problem p = product(GL_F16, 1, 4096, 50257, 768);
+    CHECK(is_skewed(p, hopper) && !plan.a.bytes && plan.b.layout.rs == 1);
+    CHECK(is_skewed(gl_gemm_transposed(&p), hopper) && plan.transposed);
+    gl_gpu cramped = hopper;
+    cramped.memory_limit = 50 << 20;
+    CHECK(!is_skewed(p, cramped));
+    p.b.rs = 1;
+    p.b.cs = p.k;
+    CHECK(is_skewed(p, cramped) && !plan.b.bytes &&
+          plan.skew.panel * p.k * 2 < hopper.l2_bytes / 2);
+    p.epilogue.c = p.epilogue.out;
+    CHECK(!is_skewed(p, hopper));
+
+    CHECK(!is_skewed(product(GL_F16, 1, 4095, 4095, 4095), hopper));
+    CHECK(!is_skewed(product(GL_F16, 1, 4096, 50256, 768), hopper));
+    CHECK(!is_skewed(product(GL_F16, 2, 4096, 50257, 768), hopper));
+}
+
+static int64_t elements_after(const void *place, gl_matrix x) {
+    return ((const char *)place - (const char *)x.data) / gl_dtype_size(x.dtype);
+}
+
+/* Marks the outputs of a part, and checks that each line of them has the right factors. */
+static void mark(const gl_gemm_problem *p, gl_gemm_problem part, char *written) {
+    gl_matrix out = p->epilogue.out;
+    for (int64_t index = 0; index < part.batch; index++)
+        for (int64_t row = 0; row < part.m; row++) {
+            int64_t at = elements_after(gl_matrix_at(part.epilogue.out, index, row, 0).data, out);
+            int64_t i = at / out.rs, j = at % out.rs;
+            CHECK(at >= 0 && i < p->m && j + gl_round_up(part.n, GL_SKEW_COLUMNS) <= p->n);
+            CHECK(gl_matrix_at(part.a, index, row, 0).data == gl_matrix_at(p->a, 0, i, 0).data);
+            CHECK(gl_matrix_at(part.b, index, 0, 0).data == gl_matrix_at(p->b, 0, 0, j).data);
+            memset(written + i * p->n + j, 1, (size_t)part.n);
+        }
+}
+
+static void test_parts(void) {
+    int skewed = 0;
+    for (int round = 0; round < 60; round++) {
+        gl_gemm_problem p =
+            product(GL_F16, 1, 2048 + random_below(4000), 6000 + random_below(4000), 128);
+        gl_matrix *out = &p.epilogue.out;
+        gl_gpu gpu = hopper;
+        gpu.l2_bytes = 1 << (20 + random_below(6));
+        p.b = gl_matrix_transposed(dense(1, GL_F16, 1, p.n, p.k));
+        out->dtype = random_below(2) ? GL_F16 : GL_F32;
+        out->rs += random_below(16);
+        *out = gl_matrix_at(*out, 0, 0, random_below(16));
+        if (!is_skewed(p, gpu)) continue;
+        skewed++;
+
+        char *written = calloc((size_t)p.m, (size_t)p.n);
+        for (int64_t start = 0; start < plan.skew.length; start += plan.skew.panel) {
+            gl_gemm_problem middle = gl_skew_middle(&p, &plan.skew, start);
+            gl_matrix x = middle.epilogue.out;
+            uintptr_t starts =
+                (uintptr_t)x.data | (uintptr_t)((x.rs | x.bs) * gl_dtype_size(x.dtype));
+            CHECK(starts % GL_CHUNK_BYTES == 0 && middle.n % GL_SKEW_COLUMNS == 0);
+            mark(&p, middle, written);
+        }
+        mark(&p, gl_skew_sides(&p, &plan.skew), written);
+        mark(&p, gl_skew_foot(&p, &plan.skew), written);
+        CHECK(!memchr(written, 0, (size_t)(p.m * p.n)));
+        free(written);
+    }
+    CHECK(skewed > 30);
+}
+
+int main(void) {
+    test_choice();
+    test_parts();
+    return check_result();
+}
