@@ -201,6 +201,21 @@ def test_matmul_operator(device):
     assert_equal(a @ right, exact(a) @ exact(b))
 
 
+def test_matmul_operator_leaves_sparse_matrices_and_operators_to_themselves():
+    from scipy import sparse
+
+    a, b = integers((3, 4)), integers((4, 5), seed=1)
+    assert_equal(gl.asarray(a) @ sparse.csr_array(b), exact(a) @ exact(b))
+
+    class Doubling:
+        def __rmatmul__(self, other):
+            return 2 * other.numpy()
+
+    assert_equal(gl.asarray(a) @ Doubling(), 2 * a)
+    with pytest.raises(TypeError, match="b is object"):
+        gl.asarray(a) @ object()
+
+
 def test_repr_names_shape_type_and_device(tensor):
     for part in ("Tensor", "(4, 5, 6)", "float32", tensor.device, "119"):
         assert part in repr(tensor)

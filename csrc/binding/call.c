@@ -2,8 +2,8 @@
 
 #include "binding/ordering.h"
 
-/* A call under way. Its inputs are in `operands` request by request, and then all of its results.
- */
+/* A call under way. Its inputs are in `operands` request by request, and then all of its
+ * results. */
 typedef struct {
     const gl_options *options;
     gl_call call;

@@ -107,7 +107,7 @@ static int is_simple_torch(PyObject *object) {
 }
 
 /* Reads what gemmlet._peers.export returns: an array in one of three forms, and a stream. */
-static int read_exported(PyObject *exported, const char *name, gl_access access,
+static int read_exported(PyObject *exported, const char *name, gl_intent intent,
                          gl_operand *operand) {
     PyObject *array = PyTuple_GetItem(exported, 0), *stream = PyTuple_GetItem(exported, 1);
     gl_tensor *t = &operand->tensor;
@@ -118,7 +118,7 @@ static int read_exported(PyObject *exported, const char *name, gl_access access,
         return gl_read_ndarray((PyArrayObject *)array, name, t);
     }
     if (!PyTuple_CheckExact(array))
-        return gl_read_capsule(array, name, access == GL_WRITE, operand);
+        return gl_read_capsule(array, name, intent == GL_WRITE, operand);
     PyObject *pointer, *shape, *dtype, *strides;
     int readonly;
     if (!PyArg_ParseTuple(array, "OOOOp", &pointer, &shape, &dtype, &strides, &readonly)) return -1;
@@ -129,11 +129,11 @@ static int read_exported(PyObject *exported, const char *name, gl_access access,
     return 0;
 }
 
-static int read_cupy(PyObject *object, const char *name, gl_access access, gl_operand *operand) {
+static int read_cupy(PyObject *object, const char *name, gl_intent intent, gl_operand *operand) {
     static PyObject *export;
     if (!gl_helper(&export, "gemmlet._peers", "cupy_capsule")) return -1;
     PyObject *capsule = PyObject_CallFunctionObjArgs(export, object, NULL);
-    int result = capsule ? gl_read_capsule(capsule, name, access == GL_WRITE, operand) : -1;
+    int result = capsule ? gl_read_capsule(capsule, name, intent == GL_WRITE, operand) : -1;
     Py_XDECREF(capsule);
     return result;
 }
@@ -166,17 +166,17 @@ static int find_current_stream(const producer *from, const gl_operand *earlier,
     return 0;
 }
 
-static int read_other(PyObject *object, const char *name, gl_access access,
+static int read_other(PyObject *object, const char *name, gl_intent intent,
                       const gl_operand *earlier, gl_operand *operand) {
     static PyObject *export;
     producer from;
     GL_PY_TRY(identify(object, name, &from));
     operand->kind = from.kind;
     if (from.kind == GL_CUPY) {
-        GL_PY_TRY(read_cupy(object, name, access, operand));
+        GL_PY_TRY(read_cupy(object, name, intent, operand));
         return find_current_stream(&from, earlier, operand);
     }
-    if (from.exchange && access != GL_VIEW) {
+    if (from.exchange && intent != GL_VIEW) {
         int simple = from.kind == GL_TORCH ? is_simple_torch(object) : 1;
         GL_PY_TRY(simple);
         if (simple && gl_read_exchange(from.exchange, object, name, operand) == 0)
@@ -188,15 +188,15 @@ static int read_other(PyObject *object, const char *name, gl_access access,
 
     if (!gl_helper(&export, "gemmlet._peers", "export")) return -1;
     PyObject *exported = PyObject_CallFunction(export, "OisO", object, (int)from.kind, name,
-                                               access == GL_WRITE ? Py_True : Py_False);
+                                               intent == GL_WRITE ? Py_True : Py_False);
     if (!exported) return -1;
-    int result = read_exported(exported, name, access, operand);
+    int result = read_exported(exported, name, intent, operand);
     Py_DECREF(exported);
     if (from.kind == GL_JAX) operand->tensor.readonly = true;
     return result;
 }
 
-int gl_read_operand(PyObject *object, const char *name, gl_access access, const gl_operand *earlier,
+int gl_read_operand(PyObject *object, const char *name, gl_intent intent, const gl_operand *earlier,
                     gl_operand *operand) {
     operand->object = object;
     operand->owner = 0;
@@ -206,7 +206,7 @@ int gl_read_operand(PyObject *object, const char *name, gl_access access, const 
         operand->owner = Py_NewRef(object);
         return gl_read_ndarray((PyArrayObject *)object, name, &operand->tensor);
     }
-    if (!gl_is_tensor(object)) return read_other(object, name, access, earlier, operand);
+    if (!gl_is_tensor(object)) return read_other(object, name, intent, earlier, operand);
     operand->kind = GL_TENSOR;
     operand->owner = Py_NewRef(object);
     operand->tensor = ((gl_tensor_object *)object)->tensor;

@@ -19,11 +19,11 @@ typedef enum {
     GL_READ,  /* anything array-like, converted if need be, for the length of a call */
     GL_WRITE, /* real memory only */
     GL_VIEW,  /* as GL_READ, but `owner` keeps the memory even if the array is later resized */
-} gl_access;
+} gl_intent;
 
 /* `name` is for messages, and `earlier` is null or another operand of the same call. Release
  * `owner`, which may be null, whether or not this succeeds. */
-int gl_read_operand(PyObject *object, const char *name, gl_access access, const gl_operand *earlier,
+int gl_read_operand(PyObject *object, const char *name, gl_intent intent, const gl_operand *earlier,
                     gl_operand *operand);
 
 /* Describes raw memory by Python values; `strides` may be null. A `device` other than GL_CPU is

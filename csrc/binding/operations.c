@@ -1,5 +1,6 @@
 /* The operations as Python sees them: signatures, options and help. */
 #include "binding/call.h"
+#include "binding/tensor.h"
 
 typedef struct {
     gl_operation operation;
@@ -113,6 +114,15 @@ static PyObject *explain(FASTCALL) {
 }
 
 PyObject *gl_matmul_operator(PyObject *a, PyObject *b) {
+    static PyObject *takes_over;
+    if (!gl_is_tensor(b) && !PyArray_Check(b)) {
+        if (!gl_helper(&takes_over, "gemmlet._peers", "takes_over_matmul")) return 0;
+        PyObject *answer = PyObject_CallFunctionObjArgs(takes_over, b, NULL);
+        if (!answer) return 0;
+        bool defer = answer == Py_True;
+        Py_DECREF(answer);
+        if (defer) return Py_NewRef(Py_NotImplemented);
+    }
     return dispatch(MATMUL, false, (PyObject *[]){a, b}, 2, 0);
 }
 

@@ -85,8 +85,8 @@ PyObject *gl_tensor_dlpack_device(gl_tensor_object *self, PyObject *Py_UNUSED(no
     return Py_BuildValue("ii", device == GL_CPU ? DL_CPU : DL_CUDA, device == GL_CPU ? 0 : device);
 }
 
-/* A new reference to what __dlpack__ should export: the tensor, or a copy on the device asked for.
- */
+/* A new reference to what __dlpack__ should export: the tensor, or a copy on the device asked
+ * for. */
 static PyObject *to_export(gl_tensor_object *self, gl_arguments values) {
     int device = self->tensor.device, count = 2;
     int64_t asked[GL_MAX_DIMS] = {device == GL_CPU ? DL_CPU : DL_CUDA,

@@ -43,6 +43,13 @@ def kind_of(cls: type, name: str) -> int:
     return JAX if _is(cls, "jax", "Array") else FOREIGN
 
 
+def takes_over_matmul(obj: Any) -> bool:
+    """Whether `tensor @ obj` is left to `obj`: it offers to do it, and is no dense array."""
+    cls = type(obj)
+    dense = hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__")
+    return hasattr(cls, "__rmatmul__") and not dense
+
+
 def export(obj: Any, kind: int, name: str, to_write: bool) -> tuple[Any, int | None]:
     """An array in a form that the extension reads, and the stream that may be working on it.
 
