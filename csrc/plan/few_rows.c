@@ -2,12 +2,13 @@
 
 enum {
     LONGEST_SIDE = 1 << 24, /* so that the kernel counts in 32 bits */
-    /* Costs: a step, starting a block, ending a group of columns; and the k staged for a cost of
-     * 1. */
+    /* Costs, fitted on an H100. */
     STEP_COST = 8,
-    START_COST = 16,
-    GROUP_COST = 4,
-    STAGED_PER_COST = 64
+    START_COST = 16,      /* of a block */
+    STAGED_PER_COST = 36, /* the length of k whose rows it stages for a cost of 1 */
+    GROUP_COST = 3,       /* of ending a group of columns */
+    ADDING_COST = 22,     /* of the second kernel */
+    SUMS_PER_COST = 480   /* the bytes of the slices' sums, for each multiprocessor */
 };
 
 static int64_t shared_bytes(const gl_gemm_problem *p, int64_t depth) {
@@ -17,14 +18,15 @@ static int64_t shared_bytes(const gl_gemm_problem *p, int64_t depth) {
            GL_CHUNK_BYTES;
 }
 
-/* The time of the busiest multiprocessor, and of moving the slices' sums out and back. */
+/* The time of the busiest multiprocessor, and of adding the slices. */
 static int64_t cost(const gl_few_rows_plan *plan, int64_t step, const gl_gpu *gpu) {
     int64_t waves = gl_ceil_div((int64_t)plan->blocks * plan->slices, gpu->multiprocessors);
     int64_t turns = gl_ceil_div(plan->groups, plan->blocks);
-    int64_t step_bytes = GL_FEW_ROWS_WARPS * GL_FEW_ROWS_STAGE_CHUNKS * GL_CHUNK_BYTES;
-    return waves * (START_COST + plan->depth / STAGED_PER_COST +
-                    turns * (plan->depth / step * STEP_COST + GROUP_COST)) +
-           2 * STEP_COST * plan->workspace_bytes / (step_bytes * gpu->multiprocessors);
+    int64_t block = START_COST + plan->depth / STAGED_PER_COST +
+                    turns * (plan->depth / step * STEP_COST + GROUP_COST);
+    if (plan->slices == 1) return waves * block;
+    return waves * block + ADDING_COST +
+           plan->workspace_bytes / SUMS_PER_COST / gpu->multiprocessors;
 }
 
 bool gl_plan_few_rows(const gl_gemm_problem *p, const gl_gpu *gpu, gl_few_rows_plan *plan) {

@@ -15,12 +15,16 @@ enum {
     LEAST_STREAM_BYTES = 128 << 10, /* of a matrix in a batch, to be streamed */
     TENSOR_TALL_K = 16,             /* beyond which tensor cores make a tall product a medium one */
     WIDE_THIN_BYTES = 180 << 20,    /* from which 13 to 16 rows win against a k-contiguous matrix */
-    FEW_ROWS_ELEMENTS = 1 << 18,    /* of the large operand, from which that kernel wins */
+    FEW_ROWS_ELEMENTS = 1 << 15,    /* of the large operand, from which that kernel wins */
     DIRECT_THREADS = 1 << 17,
     DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
     SHORT_K_BOX_BYTES = 26 << 10,
-    TINY_16_BIT_BOX_BYTES = 20 << 10,   /* more blocks hide their longer arithmetic */
-    NARROW_16_BIT_BOX_BYTES = 13 << 10, /* and more still, where a side is 1 or 2 */
+    TINY_16_BIT_BOX_BYTES = 20 << 10, /* more blocks hide their longer arithmetic */
+    /* And more still, for 16 bits: tiny with so many inputs an output, or a long k in so few bytes.
+     */
+    SMALL_BOX_BYTES = 16 << 10,
+    INPUTS_PER_OUTPUT = 6,
+    BRIEF_16_BIT_BYTES = 128 << 20,
     LONG_K_BOX_BYTES = 36 << 10,
     QUAD_BOX_BYTES = 24 << 10, /* of a long k: the quad needs less to cover a stage's overhead */
     LONG_K_RUN_BYTES = 1024,
@@ -60,38 +64,50 @@ static const double least_megabytes[FORM_COUNT][RIVAL_COUNT][WIDTH_COUNT] = {
               [SINGLE] = {40, 0.2, 0.2, 0.2, 0.2},
               [DOUBLE] = {12, 1, 1, 1, 8}}};
 
+/* The k from which the few-rows kernel beats cuBLAS, with up to 8 rows and with more. */
+static const int64_t least_single_k[] = {300, 450}, least_unaligned_k[] = {200, 450},
+                     least_paired_k[] = {300, 900};
+
+/* The instructions that parts of a tile's work take. Pairs are for FMA tiles, then MMA tiles. */
+typedef struct {
+    int64_t load[2][2]; /* an element by itself, or in a packet */
+    int64_t step, store;
+    int64_t placing[2];                     /* for each lane, before and after its sums */
+    int64_t crowded_rows, crowded_matrices; /* added to a's loads, and multiplying all */
+} tile_costs;
+
+static const tile_costs usual_costs = {{{4, 1}, {4, 4}}, 5, 3, {28, 80}, 0, 4};
+static const tile_costs tiny_16_bit_costs = {{{4, 3}, {6, 4}}, 0, 5, {28, 40}, 6, 2};
+
 static bool is_tiny(const gl_gemm_problem *p) {
     return p->m <= SHORT_SIDE && p->n <= SHORT_SIDE && p->k <= SHORT_SIDE;
 }
 
-static bool has_tile(gl_shape_tile tile, const gl_gemm_problem *p, const gl_gpu *gpu) {
-    gl_dtype dtype = p->a.dtype;
-    if (tile == GL_QUAD_4X4) return dtype != GL_F64 && (p->n > 2 || !is_tiny(p));
+static bool has_tile(gl_shape_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
+    if (tile == GL_QUAD_4X4) return dtype != GL_F64;
     if (gl_shape_of_tile(tile).lanes == 1) return true;
     return dtype == GL_F16 || (dtype == GL_BF16 && gpu->capability >= 80);
 }
 
 /* Roughly the instructions of all threads for one matrix, or one box of a large one. */
-static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t) {
-    enum { LOAD = 4, STORE = 3, SIDE = 96, DEPTH = 1024 };
-    /* Loading a packet, and an MMA's element; a step of k; and an MMA lane's start and end. */
-    static const struct {
-        int packet, mma_load, step, mma_placing;
-    } fits[] = {{1, LOAD, 5, 80}, /* for tiny 16-bit matrices: */ {2, 6, 0, 60}};
-    int fit = is_tiny(p) && gl_dtype_size(p->a.dtype) == 2;
-    int64_t placing = t.lanes == 1 ? 28 : fits[fit].mma_placing;
+static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t, const gl_access *access) {
+    enum { SIDE = 96, DEPTH = 1024 };
+    int64_t size = gl_dtype_size(p->a.dtype), sums = t.rows * t.cols;
+    bool mma = t.lanes > 1;
+    const tile_costs *c = is_tiny(p) && size == 2 ? &tiny_16_bit_costs : &usual_costs;
     int64_t tiles =
         gl_ceil_div(gl_min(p->m, SIDE), t.rows) * gl_ceil_div(gl_min(p->n, SIDE), t.cols);
-    int64_t load = t.lanes > 1 ? fits[fit].mma_load : t.depth > 1 ? fits[fit].packet : LOAD;
-    int64_t sums = t.rows * t.cols;
-    /* With a matrix each, and those whole sectors apart, the lanes crowd into a few banks. */
-    if (p->k <= SHORT_SIDE && tiles == 1 && t.depth == 1 &&
-        p->m * p->k * gl_dtype_size(p->a.dtype) % 32 == 0)
-        load *= 4;
-    int64_t per_k =
-        load * (t.rows + t.cols) + (t.lanes == 1 ? sums : 0) + fits[fit].step * t.lanes / t.depth;
-    return tiles *
-           (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + STORE * sums + placing * t.lanes);
+    int64_t a = c->load[mma][access[GL_IMAGE_A] != GL_BY_ELEMENT];
+    int64_t b = c->load[mma][access[GL_IMAGE_B] != GL_BY_ELEMENT];
+    /* Lanes crowd into a few banks if their rows are whole chunks apart; and so they do with a
+     * matrix each, if those are whole sectors apart. */
+    if (t.depth == 1 && p->a.cs == 1 && p->k * size % GL_CHUNK_BYTES == 0) a += c->crowded_rows;
+    int64_t loads = a * t.rows + b * t.cols;
+    if (t.depth == 1 && p->k <= SHORT_SIDE && tiles == 1 && p->m * p->k * size % 32 == 0)
+        loads *= c->crowded_matrices;
+    int64_t per_k = loads + (mma ? 0 : sums) + c->step * t.lanes / t.depth;
+    return tiles * (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + c->store * sums +
+                    c->placing[mma] * t.lanes);
 }
 
 static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
@@ -99,25 +115,32 @@ static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
     int64_t least = INT64_MAX;
     for (gl_shape_tile tile = GL_FMA_1X1; tile < GL_SHAPE_TILE_COUNT; tile++) {
         gl_access access[GL_IMAGE_COUNT];
-        if (!has_tile(tile, p, gpu)) continue;
-        int64_t cost = tile_cost(p, gl_shape_of_tile(tile));
-        if (cost >= least || !gl_choose_access(p, tile, access)) continue;
+        if (!has_tile(tile, p->a.dtype, gpu) || !gl_choose_access(p, tile, access)) continue;
+        int64_t cost = tile_cost(p, gl_shape_of_tile(tile), access);
+        if (cost >= least) continue;
         least = cost;
         best = tile;
     }
     return best;
 }
 
+static int64_t box_bytes(const gl_gemm_problem *p, gl_shape_method method, gl_shape_tile tile) {
+    if (gl_dtype_size(p->a.dtype) == 2) {
+        double inputs = (double)(p->m + p->n) * (double)p->k, outputs = (double)(p->m * p->n);
+        if (is_tiny(p))
+            return inputs >= INPUTS_PER_OUTPUT * outputs ? SMALL_BOX_BYTES : TINY_16_BIT_BOX_BYTES;
+        if (method == GL_SHAPE_LONG_K && 2 * (double)p->batch * inputs < BRIEF_16_BIT_BYTES)
+            return SMALL_BOX_BYTES;
+    }
+    if (method == GL_SHAPE_SHORT_K) return SHORT_K_BOX_BYTES;
+    return tile == GL_QUAD_4X4 ? QUAD_BOX_BYTES : LONG_K_BOX_BYTES;
+}
+
 static bool plan_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_shape_method method,
                        gl_shape_plan *plan) {
     gl_gemm_problem upright = p->m < p->n ? gl_gemm_transposed(p) : *p;
-    gl_box_choice choice = {choose_tile(&upright, gpu),
-                            method == GL_SHAPE_LONG_K ? LONG_K_BOX_BYTES : SHORT_K_BOX_BYTES,
-                            LONG_K_RUN_BYTES};
-    if (method == GL_SHAPE_LONG_K && choice.tile == GL_QUAD_4X4) choice.box_bytes = QUAD_BOX_BYTES;
-    if (method == GL_SHAPE_SHORT_K && is_tiny(p) && gl_dtype_size(p->a.dtype) == 2)
-        choice.box_bytes =
-            upright.n <= 2 && p->k >= 8 ? NARROW_16_BIT_BOX_BYTES : TINY_16_BIT_BOX_BYTES;
+    gl_shape_tile tile = choose_tile(&upright, gpu);
+    gl_box_choice choice = {tile, box_bytes(p, method, tile), LONG_K_RUN_BYTES};
     bool planned = method == GL_SHAPE_LONG_K ? gl_plan_long_k(&upright, gpu, choice, plan)
                                              : gl_plan_short_k(&upright, gpu, choice, plan);
     plan->transposed = p->m < p->n;
@@ -230,8 +253,10 @@ static bool few_rows_beat_cublas(const gl_gemm_problem *p, rival against) {
     int64_t width = gl_min(p->m, p->n), elements = gl_max(p->m, p->n) * p->k;
     /* Its matrix-vector kernels are as good as ours, and so are its tensor cores. */
     if (width == 1 || against == TENSOR || against == DOUBLE) return false;
-    bool strong = has_pairs(p, against) || (against == SINGLE && width > 8);
-    return p->k >= (strong ? 2 : 1) * LONG_K && elements >= FEW_ROWS_ELEMENTS;
+    const int64_t *least_k = against == SINGLE       ? least_single_k
+                             : has_pairs(p, against) ? least_paired_k
+                                                     : least_unaligned_k;
+    return p->k >= least_k[width > 8] && elements >= FEW_ROWS_ELEMENTS;
 }
 
 bool gl_plan_shapes(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
