@@ -53,7 +53,6 @@ def test_nothing_leaks_over_100_000_calls(device):
     assert references[-1] == references[0]
     assert np.median(np.diff(host_bytes)) < 10_000, np.diff(host_bytes)
     assert free_bytes[-1] >= free_bytes[0]
-    print(np.diff(host_bytes))
 
 
 @pytest.mark.gpu

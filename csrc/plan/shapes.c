@@ -20,11 +20,9 @@ enum {
     DIRECT_VECTOR_MULTIPLICATIONS = 8 << 20,
     SHORT_K_BOX_BYTES = 26 << 10,
     TINY_16_BIT_BOX_BYTES = 20 << 10, /* more blocks hide their longer arithmetic */
-    /* And more still, for 16 bits: tiny with so many inputs an output, or a long k in so few bytes.
-     */
-    SMALL_BOX_BYTES = 16 << 10,
-    INPUTS_PER_OUTPUT = 6,
-    BRIEF_16_BIT_BYTES = 128 << 20,
+    SMALL_BOX_BYTES = 16 << 10,       /* and more still, for the next two kinds of 16-bit work */
+    INPUTS_PER_OUTPUT = 6,            /* or more, in a tiny product */
+    BRIEF_16_BIT_BYTES = 128 << 20,   /* or fewer, with a long k */
     LONG_K_BOX_BYTES = 36 << 10,
     QUAD_BOX_BYTES = 24 << 10, /* of a long k: the quad needs less to cover a stage's overhead */
     LONG_K_RUN_BYTES = 1024,
@@ -127,8 +125,10 @@ static gl_shape_tile choose_tile(const gl_gemm_problem *p, const gl_gpu *gpu) {
 static int64_t box_bytes(const gl_gemm_problem *p, gl_shape_method method, gl_shape_tile tile) {
     if (gl_dtype_size(p->a.dtype) == 2) {
         double inputs = (double)(p->m + p->n) * (double)p->k, outputs = (double)(p->m * p->n);
-        if (is_tiny(p))
-            return inputs >= INPUTS_PER_OUTPUT * outputs ? SMALL_BOX_BYTES : TINY_16_BIT_BOX_BYTES;
+        if (is_tiny(p)) /* a small box has too few 4 x 4 tiles to go round */
+            return inputs >= INPUTS_PER_OUTPUT * outputs && tile != GL_FMA_4X4
+                       ? SMALL_BOX_BYTES
+                       : TINY_16_BIT_BOX_BYTES;
         if (method == GL_SHAPE_LONG_K && 2 * (double)p->batch * inputs < BRIEF_16_BIT_BYTES)
             return SMALL_BOX_BYTES;
     }

@@ -9,12 +9,7 @@
 #include "check.h"
 #include "cpu/cpu.h"
 #include "cpu/threads.h"
-
-static inline int64_t random_below(int64_t limit) {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return (int64_t)(state >> 16) % limit;
-}
+#include "random.h"
 
 static inline int fraction_bits(gl_dtype t) {
     return t == GL_F16 ? 10 : t == GL_BF16 ? 7 : t == GL_F32 ? 23 : 52;

@@ -34,7 +34,7 @@ static void test_choice(void) {
 }
 
 static int64_t elements_after(const void *place, gl_matrix x) {
-    return ((const char *)place - (const char *)x.data) / gl_dtype_size(x.dtype);
+    return (int64_t)((uintptr_t)place - (uintptr_t)x.data) / gl_dtype_size(x.dtype);
 }
 
 /* Marks the outputs of a part, and checks that each line of them has the right factors. */
