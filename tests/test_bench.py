@@ -85,6 +85,13 @@ def test_every_contender_passes_the_checks(arena):
         assert min(result.seconds.values()) > 0
 
 
+@pytest.mark.gpu
+def test_cpu_rows_run_on_the_cpu_beside_a_faster_gpu():
+    gl.zeros(1, device="cuda")
+    (result,) = results_of([workloads.product(2048, 2048, 2048)], with_peers=False)
+    assert (result.failure, result.kernel) == ("", "packed")
+
+
 def spoil_the_last_element(out):
     out[(-1,) * out.ndim] += 1
 

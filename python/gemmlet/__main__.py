@@ -62,7 +62,7 @@ def _bench_sections() -> list[Section]:
         half_conversion("to_half", 1 << 26),
         transposed_to_half(8192, 8192),
     ]
-    sections = [Section("Arrays on the host", Arena, on_cpu)]
+    sections = [Section("The CPU", Arena, on_cpu)]
     if len(gl.devices()) > 1:
         sections[:0] = [
             Section("Arrays on the GPU", gpu_arrays, on_gpu),

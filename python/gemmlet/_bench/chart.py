@@ -28,7 +28,7 @@ def draw(report: Report, path: Path) -> None:
         raise SystemExit("Nothing to plot: no row was timed beside a peer.")
     heights = [len(rows) + 1 for rows in panels.values()]
     speeds = [result.speed(peer) for rows in panels.values() for result, peer in rows]
-    left, right = min(*speeds, 1) / 1.15, max(*speeds, 2) * 1.6
+    left, right = min(*speeds, 1) / 1.15, max(*speeds, 2) * 2
 
     figure = Figure(figsize=(10, 0.8 + 0.3 * sum(heights)), dpi=130, layout="constrained")
     grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)

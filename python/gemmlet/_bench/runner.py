@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import gemmlet as gl
 
@@ -70,6 +71,9 @@ def _measure(section: Section, arena: Arena, row: Row, effort: float, result: Re
     trial = row.build(arena)
     if not section.with_peers:
         trial = replace(trial, peers={}, limits={})
+    # Left to itself, a large call would go to a GPU. One timed for its overhead is too small to.
+    if arena.device == "cpu" and not trial.wall_repeats:
+        trial = replace(trial, ours=partial(trial.ours, device="cpu"))
     result.flops, result.nbytes = trial.flops, trial.nbytes
 
     def kernel() -> str:
