@@ -4,6 +4,7 @@
 #include "kernels/epilogue.cuh"
 #include "kernels/few_rows_sums.cuh"
 #include "kernels/shape_launchers.cuh"
+#include "kernels/shared.cuh"
 #include "kernels/splits.cuh"
 
 namespace gl::few_rows {
@@ -25,7 +26,7 @@ struct Job {
 // Starts to copy the first `bytes` of a chunk. Zeros follow them, and no more is read.
 __device__ __forceinline__ void start_chunk(void *to, const void *from, int bytes) {
 #if __CUDA_ARCH__ >= 800
-    uint32_t place = uint32_t(__cvta_generic_to_shared(to));
+    uint32_t place = shared_address(to);
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(place), "l"(from),
                  "r"(bytes)
                  : "memory");

@@ -6,18 +6,15 @@
 #include <initializer_list>
 
 #include "kernels/element.cuh"
+#include "kernels/shared.cuh"
 #include "plan/shapes.h"
 
 namespace gl {
 
-// A place is an address in the shared window, which instructions take as it is.
+// A place is an address in shared memory.
 __device__ __forceinline__ int first_place() {
     extern __shared__ __align__(16) char images[];
-    return int(__cvta_generic_to_shared(images));
-}
-
-template <class T> __device__ __forceinline__ T &shared_at(int place) {
-    return *static_cast<T *>(__cvta_shared_to_generic(uint32_t(place)));
+    return int(shared_address(images));
 }
 
 __device__ __forceinline__ int quotient(int x, gl_divisor d) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/element.cuh"
+#include "kernels/shared.cuh"
 #include "plan/gpu.h"
 
 namespace gl {
@@ -33,7 +34,7 @@ __device__ __forceinline__ void mma_16x8x8(float *upper, float *lower, uint32_t 
 // elements 2t and 2t + 1 of row g, or of column g if they are turned.
 template <bool Turned>
 __device__ __forceinline__ void load_squares(uint32_t (&x)[4], const void *row) {
-    uint32_t place = uint32_t(__cvta_generic_to_shared(row));
+    uint32_t place = shared_address(row);
     if constexpr (Turned)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                      : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])

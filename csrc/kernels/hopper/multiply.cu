@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(WARPS * 32, 1)
     multiply_kernel(const __grid_constant__ Panel panel) {
     extern __shared__ __align__(1024) char memory[];
     Shared &shared = *reinterpret_cast<Shared *>(memory);
-    Ring ring = {ptx::shared_address(memory)};
+    Ring ring = {shared_address(memory)};
     if (threadIdx.x == 0) {
         for (Ring at = ring; at.parity == 0; at.advance()) {
             ptx::init_barrier(at.full(), 1);

@@ -115,10 +115,10 @@ __device__ Range agree(Range own, int team_warps, Exchange &exchange) {
     int blocks = cluster.num_blocks();
     if (blocks == 1) return range;
     ptx::await_published_barriers();
-    uint32_t barrier = ptx::shared_address(&delivered);
+    uint32_t barrier = shared_address(&delivered);
     if (threadIdx.x == 0) ptx::arrive_expecting(barrier, blocks * sizeof of_block[0]);
     if (warp < blocks)
-        ptx::send(ptx::shared_address(&of_block[cluster.block_rank()][lane]), barrier, warp,
+        ptx::send(shared_address(&of_block[cluster.block_rank()][lane]), barrier, warp,
                   {range.largest, range.below_smallest, __float_as_uint(range.norm), 0});
     ptx::wait(barrier, 0);
     range = Range::empty();
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(WARPS * 32, 2)
     int blocks = cluster.num_blocks();
     __shared__ Exchange exchange;
     if (blocks > 1) {
-        if (threadIdx.x == 0) ptx::init_barrier(ptx::shared_address(&exchange.delivered), 1);
+        if (threadIdx.x == 0) ptx::init_barrier(shared_address(&exchange.delivered), 1);
         ptx::publish_barriers();
     }
 

@@ -2,13 +2,9 @@
 // 32-bit address within the block.
 #pragma once
 
-#include <stdint.h>
+#include "kernels/shared.cuh"
 
 namespace gl::ptx {
-
-__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
-    return uint32_t(__cvta_generic_to_shared(pointer));
-}
 
 // Hides from the compiler where a value came from, so that nothing is derived from it earlier.
 __device__ __forceinline__ void forget(int &x) { asm volatile("" : "+r"(x)); }
