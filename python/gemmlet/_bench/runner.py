@@ -71,8 +71,8 @@ def _measure(section: Section, arena: Arena, row: Row, effort: float, result: Re
     trial = row.build(arena)
     if not section.with_peers:
         trial = replace(trial, peers={}, limits={})
-    # Left to itself, a large call would go to a GPU. One timed for its overhead is too small to.
-    if arena.device == "cpu" and not trial.wall_repeats:
+    # Left to itself, a large call would go to a GPU.
+    if arena.device == "cpu" and not trial.chooses_device:
         trial = replace(trial, ours=partial(trial.ours, device="cpu"))
     result.flops, result.nbytes = trial.flops, trial.nbytes
 

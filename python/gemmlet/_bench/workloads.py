@@ -36,6 +36,7 @@ class Trial:
     flops: int = 0
     nbytes: int = 0
     wall_repeats: int = 0  # if not 0, so many calls make a sample on the wall clock
+    chooses_device: bool = False  # `ours` is timed as written, without `device=`
 
 
 @dataclass(frozen=True)
@@ -306,6 +307,7 @@ def placement(n: int) -> Row:
             product_check(arena, a, b, "float32"),
             flops=2 * n**3,
             wall_repeats=max(1, 1024 // n),
+            chooses_device=True,
         )
 
     return Row(f"{_product_name(n, n, n, 'float32')}, device=None", build)
@@ -326,6 +328,7 @@ def one_call(n: int, library: str, *, with_out: bool = True) -> Row:
             product_check(arena, a, b, "float32"),
             [out],
             wall_repeats=_CALLS_PER_SAMPLE,
+            chooses_device=True,
         )
 
     return Row(f"one {n}x{n} call on {library} arrays{', with out' if with_out else ''}", build)
