@@ -93,6 +93,18 @@ def test_torch_negative_bit_keeps_its_sign(torch, device):
     assert_equal(from_torch(gl.gemm(negated, B)), -AB)
 
 
+def test_each_item_of_a_torch_list_is_read_as_it_would_be_alone(torch, device):
+    a, b = (torch.tensor(x).to(device) for x in (A, B))
+    negated = torch.tensor(-A * 1j).to(device).conj().imag
+    items = [a, a.clone(), negated, A, a.T.contiguous().T, gl.asarray(a)] * 3
+    for result in gl.gemm_batched(items, b):
+        assert_equal(from_torch(result), AB)
+    with pytest.raises(TypeError, match="grad"):
+        gl.gemm_batched([*items, a.clone().requires_grad_(), *items], b)
+    with pytest.raises(TypeError, match="None"):
+        gl.gemm_batched([a, a, None, *items], b)
+
+
 def test_torch_notices_a_write_to_a_tensor_that_it_saved(torch, device):
     saved = torch.ones(6, 5).to(device)
     loss = (torch.ones(6, 5).to(device).requires_grad_() * saved).sum()

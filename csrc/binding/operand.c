@@ -212,3 +212,17 @@ int gl_read_operand(PyObject *object, const char *name, gl_intent intent, const 
     operand->tensor = ((gl_tensor_object *)object)->tensor;
     return 0;
 }
+
+/* A PyTorch tensor's first field points to the record that describes it, and a long list's records
+ * are scattered. A prefetch cannot fault, so another layout would lose only the speed. */
+void gl_prefetch_operands(PyObject *tuple, Py_ssize_t index, const gl_operand *read) {
+    enum { OBJECTS_AHEAD = 4, RECORDS_AHEAD = 2, RECORD_BYTES = 256, LINE_BYTES = 64 };
+    if (read->kind != GL_TORCH || index + OBJECTS_AHEAD >= PyTuple_Size(tuple)) return;
+    __builtin_prefetch(PyTuple_GetItem(tuple, index + OBJECTS_AHEAD));
+    PyObject *next = PyTuple_GetItem(tuple, index + RECORDS_AHEAD);
+    if (Py_TYPE(next) != Py_TYPE(read->object)) return;
+    uintptr_t record;
+    memcpy(&record, next + 1, sizeof record);
+    for (uintptr_t at = 0; at < RECORD_BYTES; at += LINE_BYTES)
+        __builtin_prefetch((const void *)(record + at));
+}

@@ -26,6 +26,9 @@ typedef enum {
 int gl_read_operand(PyObject *object, const char *name, gl_intent intent, const gl_operand *earlier,
                     gl_operand *operand);
 
+/* Starts to bring into cache the arrays that follow `read`, which is item `index` of a tuple. */
+void gl_prefetch_operands(PyObject *tuple, Py_ssize_t index, const gl_operand *read);
+
 /* Describes raw memory by Python values; `strides` may be null. A `device` other than GL_CPU is
  * checked with the driver, and GL_ANY_GPU takes the driver's answer. */
 int gl_read_pointer(PyObject *pointer, PyObject *shape, PyObject *dtype, PyObject *strides,
