@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 import gemmlet as gl
+import operands
 from targets import BACKENDS
 
 # JAX would otherwise take most of the GPU's memory for itself.
@@ -18,6 +19,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail, rather than skip, tests that need a GPU"
     )
+    parser.addoption(
+        "--no-guard-bands",
+        action="store_true",
+        help="end each GPU allocation with its operand, so that memcheck sees reads beyond it",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--no-guard-bands"):
+        operands.GUARD_BYTES = 0
 
 
 def pytest_runtest_setup(item):

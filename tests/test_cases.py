@@ -1,9 +1,4 @@
-"""Forces the case list through every kernel.
-
-To check the CUDA kernels' accesses:
-
-    compute-sanitizer python -m pytest tests/test_cases.py -m "gpu and not large" -k exact
-"""
+"""Forces the case list through every kernel."""
 
 import functools
 import mmap

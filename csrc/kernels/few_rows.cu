@@ -17,13 +17,14 @@ struct Job {
     gl_matrix a;
     const void *b;
     int64_t line_stride;
+    uintptr_t b_end; // past the element with the highest address
     int m, n, k;
     gl_few_rows_plan plan;
     float *partials; // slices x m x n
     gl_epilogue epilogue;
 };
 
-// Starts to copy the first `bytes` of a chunk. Zeros follow them, and no more is read.
+// Starts to copy the first `bytes` of a chunk. Zeros follow them.
 __device__ __forceinline__ void start_chunk(void *to, const void *from, int bytes) {
 #if __CUDA_ARCH__ >= 800
     uint32_t place = shared_address(to);
@@ -31,6 +32,18 @@ __device__ __forceinline__ void start_chunk(void *to, const void *from, int byte
                  "r"(bytes)
                  : "memory");
 #endif
+}
+
+// start_chunk for one that may stick out of `b`, where memcheck would count all of it as read.
+template <class T>
+__device__ __forceinline__ void start_outer_chunk(const Job &job, Packet<T> *to, const T *from,
+                                                  int elements) {
+    if (uintptr_t(from + Packet<T>::size) <= job.b_end)
+        return start_chunk(to, from, elements * sizeof(T));
+    Packet<T> part;
+#pragma unroll
+    for (int e = 0; e < part.size; e++) part.v[e] = e < elements ? __ldg(from + e) : T{};
+    *to = part;
 }
 
 // How many elements into a chunk a warp's lines start.
@@ -51,8 +64,17 @@ __device__ __forceinline__ void start_stage(const Job &job, int warp, int group,
     int elements = min(max((Sums::along_k ? job.k : job.n) - start, 0), Packet<T>::size);
     int lines_left = (Sums::along_k ? job.n : job.k) - index;
     const T *from = static_cast<const T *>(job.b) + index * job.line_stride + start;
+    int64_t leap = at_once * warps * job.line_stride;
+    const T *highest = from + max(leap, int64_t(0)) * (Sums::lines / at_once - 1);
+    if (elements % Packet<T>::size && uintptr_t(highest + Packet<T>::size) > job.b_end) {
+#pragma unroll 1
+        for (int i = 0; i < Sums::lines; i += at_once, from += leap)
+            start_outer_chunk(job, stage + Sums::slot(line + i, chunk), from,
+                              warps * i < lines_left ? elements : 0);
+        return;
+    }
 #pragma unroll
-    for (int i = 0; i < Sums::lines; i += at_once, from += at_once * warps * job.line_stride)
+    for (int i = 0; i < Sums::lines; i += at_once, from += leap)
         start_chunk(stage + Sums::slot(line + i, chunk), from,
                     warps * i < lines_left ? elements * sizeof(T) : 0);
 }
@@ -191,8 +213,13 @@ template <bool AlongK> auto kernel_for(gl_dtype dtype, int m) {
 cudaError_t gl::launch_few_rows(const gl_gemm_problem &p, const gl_few_rows_plan &plan,
                                 void *workspace, cudaStream_t stream) {
     using namespace few_rows;
-    Job job = {p.a,      p.b.data, plan.along_k ? p.b.cs : p.b.rs,  int(p.m),  int(p.n),
-               int(p.k), plan,     static_cast<float *>(workspace), p.epilogue};
+    void *last = gl_matrix_at(p.b, 0, p.b.rs < 0 ? 0 : p.k - 1, p.b.cs < 0 ? 0 : p.n - 1).data;
+    uintptr_t b_end = uintptr_t(last) + gl_dtype_size(p.b.dtype);
+    int64_t line_stride = plan.along_k ? p.b.cs : p.b.rs;
+    Job job = {p.a,       p.b.data, line_stride,
+               b_end,     int(p.m), int(p.n),
+               int(p.k),  plan,     static_cast<float *>(workspace),
+               p.epilogue};
     auto kernel = (plan.along_k ? kernel_for<true> : kernel_for<false>)(p.a.dtype, job.m);
     Launch shape = {dim3(plan.blocks, plan.slices), threads, plan.shared_bytes, plan.shared_limit};
     cudaError_t error = launch(kernel, shape, stream, job);
