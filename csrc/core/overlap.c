@@ -1,5 +1,7 @@
 #include "core/overlap.h"
 
+#include "core/normalise.h"
+
 enum { SEARCH_STEPS = 1 << 20 };
 
 typedef __int128 wide;
@@ -67,6 +69,11 @@ gl_span gl_tensor_span(const gl_tensor *t) {
         *(reach < 0 ? &span.begin : &span.end) += (uintptr_t)reach;
     }
     return span;
+}
+
+gl_span gl_matrix_span(gl_matrix x, int64_t batch, int64_t rows, int64_t cols) {
+    gl_tensor t = gl_matrix_tensor(x, GL_ANY_DEVICE, batch, rows, cols);
+    return gl_tensor_span(&t);
 }
 
 bool gl_tensors_overlap(const gl_tensor *a, const gl_tensor *b) {

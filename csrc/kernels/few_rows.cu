@@ -1,6 +1,7 @@
 // A few rows times a large matrix: plan/few_rows.h describes the slices, groups and stages.
 #include <cuda_pipeline_primitives.h>
 
+#include "core/overlap.h"
 #include "kernels/epilogue.cuh"
 #include "kernels/few_rows_sums.cuh"
 #include "kernels/shape_launchers.cuh"
@@ -213,8 +214,7 @@ template <bool AlongK> auto kernel_for(gl_dtype dtype, int m) {
 cudaError_t gl::launch_few_rows(const gl_gemm_problem &p, const gl_few_rows_plan &plan,
                                 void *workspace, cudaStream_t stream) {
     using namespace few_rows;
-    void *last = gl_matrix_at(p.b, 0, p.b.rs < 0 ? 0 : p.k - 1, p.b.cs < 0 ? 0 : p.n - 1).data;
-    uintptr_t b_end = uintptr_t(last) + gl_dtype_size(p.b.dtype);
+    uintptr_t b_end = gl_matrix_span(p.b, 1, p.k, p.n).end;
     int64_t line_stride = plan.along_k ? p.b.cs : p.b.rs;
     Job job = {p.a,       p.b.data, line_stride,
                b_end,     int(p.m), int(p.n),

@@ -5,6 +5,7 @@
 
 #include <initializer_list>
 
+#include "core/overlap.h"
 #include "kernels/element.cuh"
 #include "kernels/shared.cuh"
 #include "plan/shapes.h"
@@ -78,13 +79,12 @@ inline Staged make_staged(const gl_gemm_problem &p, const gl_shape_plan &plan, i
     Staged s = {};
     if (!x.data) return s;
     int64_t size = gl_dtype_size(x.dtype);
-    s.data = s.begin = reinterpret_cast<uintptr_t>(x.data);
-    s.end = s.data + size;
-    for (int i = 0; i < GL_IMAGE_AXES; i++) {
-        if (whole[axes[i]] == 1) continue;
-        s.advance[axes[i]] = strides[i] * size * plan.box.size[axes[i]];
-        (strides[i] < 0 ? s.begin : s.end) += strides[i] * size * (whole[axes[i]] - 1);
-    }
+    gl_span span = gl_matrix_span(x, p.batch, whole[axes[1]], whole[axes[2]]);
+    s.data = reinterpret_cast<uintptr_t>(x.data);
+    s.begin = span.begin;
+    s.end = span.end;
+    for (int i = 0; i < GL_IMAGE_AXES; i++)
+        if (whole[axes[i]] != 1) s.advance[axes[i]] = strides[i] * size * plan.box.size[axes[i]];
     s.image = plan.images[which];
     int64_t first = gl_round_up(s.begin, GL_CHUNK_BYTES);
     int64_t past = s.end - s.end % GL_CHUNK_BYTES - (s.image.run_chunks.value - 1) * GL_CHUNK_BYTES;

@@ -6,6 +6,7 @@
 // registers on more `blocks` to a multiprocessor.
 #pragma once
 
+#include "core/overlap.h"
 #include "kernels/fetch.cuh"
 #include "plan/symv.h"
 
@@ -17,9 +18,8 @@ struct Triangle : gl_matrix {
     uint64_t span;
 
     static Triangle of(const gl_matrix &a, int64_t n) {
-        void *low = gl_matrix_at(a, 0, a.rs < 0 ? n - 1 : 0, a.cs < 0 ? n - 1 : 0).data;
-        uint64_t elements = (gl_abs(a.rs) + gl_abs(a.cs)) * (n - 1) + 1;
-        return {a, static_cast<const char *>(low), elements * gl_dtype_size(a.dtype)};
+        gl_span span = gl_matrix_span(a, 1, n, n);
+        return {a, reinterpret_cast<const char *>(span.begin), span.end - span.begin};
     }
 };
 
