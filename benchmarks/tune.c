@@ -16,7 +16,7 @@ void set_card(const char *name, const int64_t facts[6], double *constants) {
 }
 
 typedef struct {
-    int64_t batch, m, n, k, trans_a, trans_b, size;
+    int64_t batch, m, n, k, trans_a, trans_b, size, activated;
 } product;
 
 /* As a new allocation reaches a planner, which never follows an address. */
@@ -27,7 +27,7 @@ static gl_matrix dense(uintptr_t which, const product *x, int64_t rows, int64_t 
                        x->batch > 1 ? rows * cols : 0, dtype};
 }
 
-/* Gives each product's family and, if that is `split`, the time that it is predicted to take. */
+/* Gives each product's family and the time that it is predicted to take, or 0. */
 void plan_all(const double *constants, const char *kernel, int count, const product *x,
               int64_t *families, double *microseconds) {
 #define SET(field) tuning.field = *constants++;
@@ -40,9 +40,14 @@ void plan_all(const double *constants, const char *kernel, int count, const prod
                              .a = dense(1, x, x->m, x->k, x->trans_a),
                              .b = dense(2, x, x->k, x->n, x->trans_b),
                              .epilogue = {.out = dense(3, x, x->m, x->n, false), .alpha = 1}};
+        if (x->activated) {
+            p.epilogue.bias = dense(4, x, 1, x->n, false);
+            p.epilogue.bias.bs = 0;
+            p.epilogue.activation = GL_GELU;
+        }
         gl_gemm_plan plan;
-        gl_plan_gemm(&p, &gpu, kernel, &plan);
+        gl_plan_gemm(&p, &gpu, kernel, &plan); /* a refusal leaves no family and no time */
         families[i] = plan.family;
-        microseconds[i] = plan.family == GL_FAMILY_split ? plan.split.microseconds : 0;
+        microseconds[i] = plan.summary.microseconds;
     }
 }

@@ -32,9 +32,18 @@ CSRC = Path(__file__).resolve().parents[1] / "csrc"
 DTYPES = {2: "float16", 4: "float32", 8: "float64"}  # bfloat16 shares float16's constants
 SECONDS = 40
 MOST_BYTES = 256 << 20
+MOST_WORK = 3e10
 NEVER = -1
 MEGABYTES = [0.1, 0.2, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 150, NEVER]
 LEAST_GAIN = 0.25  # in loss, to move a constant: about one product made 25% faster, and above noise
+
+# The kernels that predict their time, and the constants that are fitted to each.
+COSTS = {
+    "fused": r"reduce\.|fused\.(?!without_wgmma)",
+    "split": r"split\.(?!guard|worst_case|caution)",
+    "bulk": r"bulk\.",
+    "cublas": r"cublas\.pass|library\S+\.(?!\w*favour)",
+}
 
 Constants = dict[str, float]
 # "card", "facts" (as tune.c takes them) and "samples", each of which has a "product", the kernel
@@ -50,6 +59,7 @@ class Product(NamedTuple):
     trans_a: bool
     trans_b: bool
     size: int  # of an element
+    activated: bool  # with a bias and GELU
 
     @property
     def work(self) -> int:
@@ -60,15 +70,16 @@ class Product(NamedTuple):
         return self.batch * ((self.m + self.n) * self.k + self.m * self.n) * self.size
 
 
-def products() -> Iterator[Product]:
+def products(seed: int = 0) -> Iterator[Product]:
     """Without end, and spread over the table's cells and over sizes, most thickly from 3 MB."""
-    rng = random.Random(0)
+    rng = random.Random(seed)
 
     def between(low: float, high: float) -> int:
         return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
     while True:
-        form = rng.choice(["tall", "medium", "thin", "thin", "gram"] * 2 + ["tiny", "general"])
+        form = rng.choice(["tall", "medium", "thin", "thin", "gram", "tiny", "general", "general"])
+        form = rng.choice([form, form, "small", "middle", "deep"])
         size, unit = rng.choice([(2, 8), (2, 8), (2, 1), (2, 2), (4, 1), (4, 4), (8, 1), (8, 2)])
         elements = between(rng.choice([50e3, 3e6]), MOST_BYTES) // size
         m = rng.randint(*rng.choice([(1, 1), (2, 4), (5, 8), (9, 16), (17, 32)]))
@@ -84,13 +95,25 @@ def products() -> Iterator[Product]:
             k = elements // (batch * (m + n))
         elif form == "tiny":
             batch, n, k = between(1, 1 << 14), rng.randint(m, 32), between(2, 64)
+        elif form == "deep":
+            m, n, k = between(1, 32), between(1, 32), between(33, 2000)
+            batch = max(1, elements // ((m + n) * k))
         else:
-            size = rng.choice([2, 4, 4, 4, 4])
-            m, n, k = (between(200, 6000) for _ in "mnk")
+            size, unit = rng.choice(
+                [(2, 8), (2, 2), (2, 1), (4, 1), (4, 1), (4, 4), (4, 8), (4, 64)]
+            )
+            low, high = {"small": (20, 130), "middle": (33, 1000), "general": (33, 8192)}[form]
+            m, n, k = (between(low, high) for _ in "mnk")
+            if form != "general":
+                batch = max(1, elements // (m * k + k * n + m * n))
+            elif rng.random() < 0.25:
+                m, k = rng.sample([between(33, 400), between(4000, 1 << 18)], 2)
+                n = between(20, 400)
         m, n, k = (x if x <= 4 else -(-x // unit) * unit for x in (m, n, k))
         m, n = rng.sample([m, n], 2)
-        p = Product(batch, m, n, k, rng.random() < 0.5, rng.random() < 0.5, size)
-        if p.work and p.nbytes <= MOST_BYTES:
+        activated = min(m, n) > 32 and rng.random() < 0.2
+        p = Product(batch, m, n, k, rng.random() < 0.5, rng.random() < 0.5, size, activated)
+        if 0 < p.work <= MOST_WORK and p.nbytes <= MOST_BYTES:
             yield p
 
 
@@ -100,8 +123,11 @@ def contenders(p: Product) -> list[str]:
     suits = {
         "cublas": True,
         "split": p.size == 4 and not short,
-        "direct": short and p.work <= 1 << 25 and p.k <= 2400,
-        "short_k": short and (p.k <= 128 or (max(p.m, p.n) <= 32 and p.batch > 1 and p.k <= 2400)),
+        "fused": p.size <= 4 and min(p.m, p.n) > 8,
+        "bulk": p.size == 2 and not short,
+        "direct": short and p.work <= 1 << 26 and p.k <= 2400,
+        "short_k": (short and p.k <= 128)
+        or (p.batch > 1 and max(p.m, p.n) <= 130 and max(p.m, p.n, 32) * p.k <= 1 << 15),
         "long_k": short and p.k > 128,
         "few_rows": min(p.m, p.n) <= 16 and max(p.m, p.n) > 32 and p.k > 128,
     }
@@ -116,10 +142,13 @@ def time_product(arena: TorchArena, memory: list[Any], p: Product) -> dict[str, 
         return x.mT if transposed else x
 
     a, b, out = map(matrix, memory, (p.m, p.k, p.m), (p.k, p.n, p.n), (p.trans_a, p.trans_b, False))
-    chose = gl.explain(gl.matmul, a, b, out).kernel
+    keywords = {"out": out} | (
+        {"bias": memory[1][: p.n], "activation": "gelu"} if p.activated else {}
+    )
+    chose = gl.explain(gl.gemm_batched, a, b, **keywords).kernel
     calls = {}
     for kernel in dict.fromkeys([*contenders(p), chose]):
-        call = partial(gl.matmul, a, b, out, kernel=kernel)
+        call = partial(gl.gemm_batched, a, b, kernel=kernel, **keywords)
         try:
             call()
         except ValueError as error:
@@ -130,7 +159,7 @@ def time_product(arena: TorchArena, memory: list[Any], p: Product) -> dict[str, 
     return {"product": p, "chose": chose, "seconds": arena.time(calls, 0.15)}
 
 
-def measure(seconds: float) -> Timings:
+def measure(seconds: float, seed: int = 0) -> Timings:
     arena = TorchArena()
     gpu = arena.torch.cuda.get_device_properties(0)
     memory = {
@@ -140,7 +169,7 @@ def measure(seconds: float) -> Timings:
     square = memory[4][0][: 1 << 16].view(256, 256)
     gl.matmul(square, square, kernel="cublas")  # raises if there is nothing to compare with
     samples, deadline = [], time.monotonic() + seconds
-    for p in products():
+    for p in products(seed):
         sample = time_product(arena, memory[p.size], p)
         if "cublas" in sample["seconds"]:
             samples.append(sample)
@@ -193,7 +222,7 @@ class Planners:
         return dict(zip(self.names, values.tolist(), strict=True))
 
     def plan(self, constants: Constants, shapes: Any, kernel: bytes | None = None) -> Any:
-        """For each product, the index of its kernel, and the microseconds predicted of `split`."""
+        """For each product, the index of its kernel, and the microseconds that it predicts."""
         values = np.array([constants[name] for name in self.names], np.float64)
         shapes = np.ascontiguousarray(shapes, np.int64)
         chosen, predicted = np.empty(len(shapes), np.int64), np.empty(len(shapes))
@@ -213,7 +242,7 @@ class Evidence:
         seconds = np.array(
             [[s["seconds"].get(k, np.nan) for k in planners.kernels] for s in samples]
         )
-        self.split = seconds[:, planners.kernels.index("split")]
+        self.measured = dict(zip(planners.kernels, seconds.T, strict=True))
         # A kernel that was not timed must not look attractive.
         self.seconds = np.where(np.isnan(seconds), 2 * np.nanmax(seconds, 1)[:, None], seconds)
         self.best = self.seconds.min(1)
@@ -228,13 +257,20 @@ class Evidence:
         ]
 
     def regret(self, constants: Constants, rows: Any = ...) -> Any:
-        """The time lost by each choice. What is lost to cuBLAS counts three times."""
+        """The time lost by each choice. What is lost to cuBLAS counts five times."""
         times = self.times(constants, rows)
-        return np.log(times / self.best[rows]) + 2 * np.log(times / self.cublas[rows]).clip(0)
+        return np.log(times / self.best[rows]) + 4 * np.log(times / self.cublas[rows]).clip(0)
 
-    def misprediction(self, constants: Constants, rows: Any) -> Any:
-        predicted = self.planners.plan(constants, self.shapes[rows], b"split")[1]
-        return abs(np.log(predicted / 1e6 / self.split[rows]))
+    def predicted(self, kernel: str, constants: Constants) -> Any:
+        """The rows in which `kernel` was timed, and competes by its predicted time."""
+        predicts = self.planners.plan(constants, self.shapes, kernel.encode())[1] > 0
+        is_wide = self.shapes[:, 1:3].min(1) > 16
+        return np.flatnonzero(predicts & is_wide & ~np.isnan(self.measured[kernel]))
+
+    def misprediction(self, kernel: str, constants: Constants, rows: Any) -> Any:
+        impartial = {name: 1 for name in constants if name.endswith("favour")}
+        predicted = self.planners.plan(constants | impartial, self.shapes[rows], kernel.encode())[1]
+        return abs(np.log(predicted / 1e6 / self.measured[kernel][rows]))
 
 
 def rounded(value: float) -> float:
@@ -245,9 +281,11 @@ def trials(name: str, value: float) -> list[float]:
     """The values to try, in order of size."""
     if "megabytes" in name:
         return MEGABYTES
-    if name.startswith("split"):
+    if name.endswith("favour"):
+        return [step / 50 for step in range(30, 56)]
+    if not name.startswith("crossover"):
         return [rounded(value * 2 ** (step / 6)) for step in range(-9, 10)]
-    return [math.ceil(rounded(value * 2 ** (step / 2))) for step in range(-6, 7)]
+    return [math.ceil(rounded(value * 2 ** (step / 4))) for step in range(-12, 13)]
 
 
 def descend(
@@ -273,12 +311,12 @@ def descend(
 
 def fit(evidence: Evidence, start: Constants) -> Constants:
     constants = dict(start)
-    rival = [name for name in constants if name.startswith("split.sgemm")]
-    own = [name for name in constants if name.startswith("split.") and name not in rival]
-    timed = np.flatnonzero(~np.isnan(evidence.split))
-    descend(constants, own, evidence.misprediction, timed)
-    descend(constants, rival, evidence.regret, timed)
-    crossovers = [name for name in constants if name.startswith("crossover.")]
+    for kernel, pattern in COSTS.items():
+        names = [name for name in constants if re.match(pattern, name)]
+        rows = evidence.predicted(kernel, constants)
+        descend(constants, names, partial(evidence.misprediction, kernel), rows)
+    crossovers = [name for name in constants if re.search("^crossover|favour$", name)]
+    crossovers.sort(key=lambda name: "[" in name)  # first those that bear on every rival
     descend(constants, crossovers, evidence.regret, np.arange(len(evidence.products)))
 
     # The card's peaks, less a tenth for the shapes that miss them.
@@ -318,10 +356,11 @@ def comparison(evidence: Evidence, old: Constants, new: Constants) -> Iterator[s
         )
     for label, constants in (("In force", old), ("Fitted", new)):
         times = evidence.times(constants)
+        loses = times > np.maximum(1.05 * evidence.cublas, evidence.cublas + 2e-6)
         yield (
             f"{label}: {np.expm1(np.log(times / evidence.best).mean()):.1%} slower than the best "
-            f"kernel on average; over 5% slower than cuBLAS for "
-            f"{np.mean(times > 1.05 * evidence.cublas):.1%} of products, and at worst "
+            f"kernel on average; over 5% and 2 µs slower than cuBLAS for "
+            f"{loses.mean():.1%} of products, and at worst "
             f"{max(times / evidence.cublas):.2f} times as slow."
         )
 
@@ -333,6 +372,7 @@ def main(arguments: list[str] | None = None) -> None:
     option("--json", help="save the times")
     option("--load", help="measure nothing: fit to saved times")
     option("--effort", type=float, default=1, metavar="X", help=f"time for X times {SECONDS} s")
+    option("--seed", type=int, default=0, metavar="N", help="draw other products")
     parser.add_argument(
         "--compare", action="store_true", help="judge against the constants in force"
     )
@@ -352,7 +392,9 @@ def main(arguments: list[str] | None = None) -> None:
 
     planners = Planners() if fits else None  # first, so that no times are lost to its failure
     timings = (
-        json.loads(options.load.read_text()) if options.load else measure(SECONDS * options.effort)
+        json.loads(options.load.read_text())
+        if options.load
+        else measure(SECONDS * options.effort, options.seed)
     )
     if options.json:
         options.json.write_text(json.dumps(timings))

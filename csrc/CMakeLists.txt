@@ -1,9 +1,10 @@
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.c core/*.c ops/*.c)
 if(cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS cuda/*.cu)
-  file(GLOB hopper_kernels CONFIGURE_DEPENDS cuda/split/*.cu)
+  file(GLOB hopper_kernels CONFIGURE_DEPENDS cuda/split/*.cu cuda/bulk/*.cu)
+  file(GLOB fused_kernels CONFIGURE_DEPENDS cuda/fused/*.cu)
   file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS cuda/*.c)
-  list(REMOVE_ITEM kernels ${hopper_kernels})
+  list(REMOVE_ITEM kernels ${hopper_kernels} ${fused_kernels})
   list(FILTER gpu_sources EXCLUDE REGEX "/absent\\.c$")
   # Files start in this order, and the slowest must not be left for last.
   list(PREPEND kernels cuda/short_k/short_k.cu cuda/long_k/long_k.cu cuda/symv/symv.cu)
@@ -28,6 +29,12 @@ if(cuda)
   string(JOIN "," ptx_list ${ptx} 0)
   set_source_files_properties(cuda/runtime/discovery.c PROPERTIES COMPILE_DEFINITIONS
                               "GL_CUDA_MACHINE_CODE=${machine_code_list};GL_CUDA_PTX=${ptx_list}")
+
+  # These use Hopper's own instructions in its machine code, and portable ones elsewhere.
+  add_library(fused OBJECT ${fused_kernels})
+  list(TRANSFORM architecture_flags REPLACE "compute_90,code=sm_90" "compute_90a,code=sm_90a")
+  target_compile_options(fused PRIVATE ${architecture_flags})
+  target_link_libraries(gemmlet PRIVATE fused)
 
   if(90 IN_LIST machine_code)
     add_library(hopper OBJECT ${hopper_kernels})

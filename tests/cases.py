@@ -199,6 +199,13 @@ def _family(shapes):
 
 CASES = {family: list(_family(shapes)) for family, shapes in SHAPES.items()}
 
+# Every variant again on 16-bit inputs in whole 16-byte rows, which tensor cores can take directly.
+CASES["aligned"] = [
+    replace(case, dtype=dtype, **{x: getattr(case, x) or "aligned" for x in "ab"})
+    for case, dtype in zip(_family(SHAPES["general"]), cycle(("float16", "bfloat16", "bfloat16")))
+    if case.dtype == "float32" and not case.b_dtype and case.trap in (None, "not_finite")
+] + [case for case in CASES["general"] if case.dtype in ("float16", "bfloat16") and case.trap]
+
 CASES["edge"] = [
     *(Case(16, 16, 0, dtype=dtype) for dtype in FLOATS),
     Case(5, 130, 0, (2,), **FUSED, activation="relu"),
@@ -229,6 +236,10 @@ CASES["large"] = [
     Case(515, 1031, 600, dtype="float64", trans="a"),
     Case(260, 270, 16400, trans="a"),
     Case(300, 260, 280, (5,), dtype="bfloat16", out_dtype="float32"),
+    Case(2200, 2056, 200, dtype="float16", trans="b", bias="row", activation="relu"),
+    Case(1416, 392, 328, (7,), dtype="bfloat16", trans="a", shared="b", c="out"),
+    Case(96, 100, 72, (700,), trans="b"),
+    Case(61, 4100, 3000),
     Case(2, 2, 2, (300_001,)),
     Case(2_200_001, 1, 2),
     Case(1, 2_200_001, 1, dtype="float16"),

@@ -44,8 +44,10 @@ def takes_everything(device, kernel):
 
 def skip_if_absent(kernel):
     """Skips a test of a kernel that a working GPU may lack."""
-    if kernel == "split" and gl.device_info("cuda").capability != (9, 0):
-        pytest.skip("the split kernel needs Hopper")
+    if kernel in ("split", "bulk") and gl.device_info("cuda").capability != (9, 0):
+        pytest.skip(f"the {kernel} kernel needs Hopper")
+    if kernel == "fused" and not (8, 0) <= gl.device_info("cuda").capability <= (9, 0):
+        pytest.skip("the fused kernel needs compute capability 8.0 to 9.0")
     if kernel == "few_rows" and gl.device_info("cuda").capability not in [(8, 0), (9, 0), (10, 0)]:
         pytest.skip("the few_rows kernel needs the shared memory of a data-centre GPU")
     if kernel == "cublas":

@@ -68,12 +68,23 @@ def test_gains_are_taken_at_full_accuracy(torch, hopper):
     gl.testing.assert_gemm_close(results[2], tiny, tiny.mT)
 
 
+def test_middle_shapes_are_taken_without_any_room(torch, hopper, memory_limit):
+    memory_limit(0)
+    x, heads = torch.randn(512, 768, device="cuda"), torch.randn(200, 256, 64, device="cuda")
+    weight, bias = torch.randn(768, 768, device="cuda"), torch.randn(768, device="cuda")
+    with gl.accelerate() as on:
+        layer, scores = torch.nn.functional.linear(x, weight, bias), heads @ heads.mT
+    assert (on.taken, on.passed) == (2, 0), on.report()
+    gl.testing.assert_gemm_close(layer, x, weight.T, bias=bias)
+    gl.testing.assert_gemm_close(scores, heads, heads.mT, worst_case=True)
+
+
 def test_a_lack_of_room_is_named_and_not_remembered(torch, hopper, memory_limit):
-    x = whole_numbers(torch, 2048, 2048)
+    x = whole_numbers(torch, 128, 200_000)  # so few tiles that k is sliced
     with gl.accelerate() as on:
         for limit in (0, None):
             memory_limit(limit)
-            assert torch.equal(x @ x, (x.double() @ x.double()).float())
+            assert torch.equal(x @ x.T, (x.double() @ x.double().T).float())
     assert (on.taken, "not enough memory" in on.report()) == (1, True), on.report()
 
 

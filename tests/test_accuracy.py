@@ -11,15 +11,17 @@ from operands import FLOATS, bits, normal, put
 from targets import accepted, every_kernel, skip_if_absent
 
 SHAPES = [(70, 66, 520), (7, 9, 31), (520, 5, 12), (6, 7, 4100), (4, 260, 130)]
+ALIGNED = (40, 48, 264)  # rows of whole 16-byte chunks, in any type
 
 
 @functools.cache
 def hard_products():
     kinds = [(kind, "float32") for kind in gl.testing.HARD_INPUTS]
     kinds += product(("positive", "scaled"), ("float16", "bfloat16", "float64"))
+    runs = [*product(SHAPES, kinds)]
+    runs += [(ALIGNED, (kind, "bfloat16")) for kind in gl.testing.HARD_INPUTS]
     return [
-        (kind, *gl.testing.hard_inputs(kind, *shape, dtype=dtype))
-        for shape, (kind, dtype) in product(SHAPES, kinds)
+        (kind, *gl.testing.hard_inputs(kind, *shape, dtype=dtype)) for shape, (kind, dtype) in runs
     ]
 
 
@@ -42,10 +44,12 @@ def test_hard_inputs(backend, kernel):
 def test_values_near_the_limits_of_float32(backend, kernel):
     skip_if_absent(kernel)
     taken = 0
-    for (m, n, k), (left, right) in product(
-        SHAPES, [(120, -120), (-130, 110), (55, 55), (-50, -50)]
+    for ((m, n, k), dtype), (left, right) in product(
+        [*product(SHAPES, ["float32"]), (ALIGNED, "bfloat16")],
+        [(120, -120), (-130, 110), (55, 55), (-50, -50)],
     ):
         a, b = np.ldexp(normal((m, k), seed=1), left), np.ldexp(normal((k, n), seed=2), right)
+        a, b = a.astype(dtype), b.astype(dtype)
         out = put(np.full((m, n), np.nan, np.float32), backend)
         if accepted(
             gl.gemm, put(a, backend), put(b, backend), out=out, kernel=kernel, device=backend
@@ -53,6 +57,24 @@ def test_values_near_the_limits_of_float32(backend, kernel):
             gl.testing.assert_gemm_close(out, a, b)
             taken += 1
     assert taken >= 4
+
+
+@every_kernel
+def test_subnormal_16_bit_factors(backend, kernel):
+    skip_if_absent(kernel)
+    taken = 0
+    for (m, n, k), dtype in product([*SHAPES, ALIGNED], ("float16", "bfloat16")):
+        a = normal((m, k), dtype)
+        a[:, 0] = 30000
+        b = np.ones((k, n), np.uint16).view(dtype)  # the smallest subnormal
+        out = put(np.full((m, n), np.nan, np.float32), backend)
+        if accepted(
+            gl.gemm, put(a, backend), put(b, backend), out=out, kernel=kernel, device=backend
+        ):
+            gl.testing.assert_gemm_close(out, a, b, worst_case=True)
+            assert (gl.asarray(out).numpy() > 0).all()
+            taken += 1
+    assert taken
 
 
 @every_kernel

@@ -86,10 +86,12 @@ def reference(activation, dtype):
     return high, np.where(bound > 0, low, 0), bound
 
 
-def through_epilogue(x, shape, device, as_list=False, **keywords):
+def through_epilogue(x, shape, device, as_list=False, factors=None, **keywords):
     """The results of zero products with `x` as their c, or None if the kernel refuses them."""
     m, n, k, batch = shape
-    a, b = (put(np.zeros((*batch, *sides), x.dtype), device) for sides in ((m, k), (k, n)))
+    a, b = (
+        put(np.zeros((*batch, *sides), factors or x.dtype), device) for sides in ((m, k), (k, n))
+    )
     size, results = math.prod((*batch, m, n)), []
     # Every other term is -0, which leaves even a zero its sign.
     keywords |= {"alpha": -1, "bias": put(np.full(n, -0.0, x.dtype), device), "device": device}
@@ -127,8 +129,8 @@ def check(dtype, shape, device, **keywords):
 def test_every_kernel(backend, kernel):
     skip_if_absent(kernel)
     taken = [
-        check(dtype, shapes[0], backend, kernel=kernel)
-        for dtype in ("float32", "float64")
+        check(dtype, shapes[0], backend, kernel=kernel, factors=factors)
+        for dtype, factors in (("float32", None), ("float32", "float16"), ("float64", None))
         for shapes in SHAPES.values()
     ]
     assert any(taken)

@@ -27,6 +27,8 @@ from targets import (
 HOMES = {
     "cublas": dict.fromkeys(SHAPES, 0.4),
     "split": {"general": 0.7},
+    "fused": dict.fromkeys(SHAPES, 0.75),
+    "bulk": {"aligned": 0.7},
     "tiny": {"tiny": 0.7},  # the CPU's
     "direct": dict.fromkeys(SHAPES, 0.9),
     "short_k": {"tiny": 0.85, "tall": 0.85},
@@ -88,7 +90,7 @@ def test_list_in_host_memory_runs_on_the_gpu(family):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("limit", [0, 2**19])
-@pytest.mark.parametrize("kernel", ["auto", "cublas", "split", "long_k"])
+@pytest.mark.parametrize("kernel", ["auto", "cublas", "split", "fused", "long_k"])
 def test_list_under_a_memory_limit(memory_limit, kernel, limit):
     """Workspaces shrink to panels, or the kernels that need one stand aside."""
     skip_if_absent(kernel)
@@ -117,8 +119,8 @@ def test_product_written_over_an_operand(backend, kernel):
         ):
             assert_equal(left.read(), exact(a) @ exact(b))
             taken += 1
-    for m, k in [(5, 5), (8, 4104)]:
-        a, b = integers((m, k)), integers((k, m), seed=1)
+    for m, k, dtype in [(5, 5, "float32"), (8, 4104, "float32"), (8, 200, "float16")]:
+        a, b = integers((m, k), dtype), integers((k, m), dtype, seed=1)
         right = Operand(b, backend)
         out = right.array[:m]
         if accepted(gl.gemm, put(a, backend), right.array, out=out, kernel=kernel, device=backend):

@@ -64,6 +64,25 @@ def test_c_is_added_before_the_one_rounding(cublas, shape, dtype, in_place):
         assert_equal(result, (alpha * (sums - 4096) + turn % 2 * bias.astype("f4")).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_cublas_adds_an_aligned_bias_before_the_one_rounding(cublas, dtype):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-1, 2, (rows, 8192)).astype(dtype) for rows in (600, 2048))
+    a[:, 0], b[:, 0] = 4096, 1
+    x, y, bias = put(a, "cuda"), put(b, "cuda"), put(np.full(2048, -4096, dtype), "cuda")
+    wrong = []
+    for _ in range(100):
+        m, n, k = (int(most ** rng.random()) for most in (600, 256, 1024))
+        n, k = 8 * n, 8 * k
+        operands = x[:m, :k], y[:n, :k].T if rng.random() < 0.5 else y[:n, :k].T.copy()
+        keywords = {"bias": bias[:n], "kernel": "cublas"}
+        assert "as they are" in gl.explain(gl.gemm, *operands, **keywords).reason
+        expected = a[:m, 1:k].astype("f4") @ b[:n, 1:k].astype("f4").T
+        if not np.array_equal(gl.gemm(*operands, **keywords).numpy(), expected.astype(dtype)):
+            wrong.append((m, n, k))
+    assert not wrong
+
+
 @pytest.mark.parametrize("limit", [2**23, 2**31])
 @pytest.mark.parametrize("odd", ["m", "n", "k", "mnk"])
 def test_padding_for_tensor_cores(cublas, memory_limit, odd, limit):
@@ -98,7 +117,7 @@ def test_a_large_unaligned_result_is_written_in_place(cublas, shape, dtypes, lay
     a, b = integers((m, k), dtype), integers((k, n), dtype, seed=1)
     x, y = Operand(a, "cuda", layouts[0]), Operand(b, "cuda", layouts[1])
     out = Operand.poisoned((m, n), out_dtype, "cuda", layouts[2], shift)
-    keywords = {"alpha": -0.5, "out": out.array}
+    keywords = {"alpha": -0.5, "out": out.array, "kernel": "cublas"}
     assert "equally unaligned" in gl.explain(gl.gemm, x.array, y.array, **keywords).reason
     gl.gemm(x.array, y.array, **keywords)
     assert_equal(out.read(), (a.astype("f4") @ (-0.5 * b.astype("f4"))).astype(out_dtype))

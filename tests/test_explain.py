@@ -123,8 +123,10 @@ def test_float32_goes_to_tensor_cores_unless_ieee_is_asked_for():
     skip_if_absent("split")
     x = blank("cuda", 4096, 4096)
     assert gl.explain(gl.gemm, x, x).kernel == "split"
-    assert gl.explain(gl.gemm, x, x, precision="ieee").kernel != "split"
-    assert not accepted(gl.explain, gl.gemm, x, x, precision="ieee", kernel="split")
+    assert gl.explain(gl.gemm, x[:512, :512], x[:512, :512]).kernel == "fused"
+    assert gl.explain(gl.gemm, x, x, precision="ieee").kernel in ("cublas", "tiled")
+    for kernel in ("split", "fused"):
+        assert not accepted(gl.explain, gl.gemm, x, x, precision="ieee", kernel=kernel)
 
 
 @pytest.mark.gpu

@@ -7,19 +7,21 @@ import gemmlet as gl
 
 pytestmark = pytest.mark.gpu
 
+
+def layer(a, b, bias):
+    return gl.gemm(a, b, bias=bias, activation="relu")
+
+
 # Name: the call, and the type and shapes of its inputs. Together they reach every route.
 CALLS = {
-    "float32 on tensor cores": (gl.gemm, "f4", (1024, 1024), (1024, 1024)),
+    "split": (gl.gemm, "f4", (2048, 1024), (1024, 2048)),
+    "fused": (gl.gemm, "f4", (512, 512), (512, 512)),
+    "fused with a long k": (gl.gemm, "f4", (128, 40_000), (40_000, 128)),
+    "bulk": (layer, "f2", (2048, 304), (304, 2048), (2048,)),
     "cublas": (gl.gemm, "f8", (200, 300), (300, 100)),
     "cublas with a long k": (gl.gemm, "f2", (128, 40_000), (40_000, 128)),
     "padded": (gl.gemm, "f2", (1201, 1205), (1205, 1203)),
-    "finishing pass": (
-        lambda a, b, bias: gl.gemm(a, b, bias=bias, activation="relu"),
-        "f2",
-        (200, 300),
-        (300, 100),
-        (100,),
-    ),
+    "finishing pass": (layer, "f8", (200, 300), (300, 100), (100,)),
     "tiled": (lambda a, b: gl.gemm(a, b, kernel="tiled"), "f4", (70, 50), (50, 90)),
     "direct": (gl.gemm_batched, "f4", (5000, 3, 3), (5000, 3, 3)),
     "short_k": (gl.gemm, "f4", (100_000, 8), (8, 8)),
@@ -44,7 +46,7 @@ def expected(name, inputs):
     if name == "symv":
         wide[0] = np.triu(wide[0]) + np.triu(wide[0], 1).T
     product = wide[0] @ wide[1]
-    return np.maximum(product + wide[2], 0) if name == "finishing pass" else product
+    return np.maximum(product + wide[2], 0) if CALLS[name][0] is layer else product
 
 
 @pytest.mark.parametrize("name", CALLS)

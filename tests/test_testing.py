@@ -49,7 +49,20 @@ def test_inputs_are_as_hard_as_their_names():
     a, b = make("softmax")
     assert np.allclose(a.sum(1), 1) and a.min() < 1e-9
     assert all(x.min() >= 0 for x in (*make("positive"), *make("lognormal")))
-    assert hard_inputs("softmax", 2, 3, 0)[0].shape == (2, 0)
+    a, b = make("timestamp")
+    assert a[:, 0].min() > 1e9 and np.abs(a @ b).max() < 500
+    a, b = make("rbf")
+    assert a.max() > 0.5 and 0 < a[a > 0].min() < 1e-38
+    a, b = make("one_hot")
+    assert np.allclose((a @ b).sum(1), 1) and set(b.flat) == {0, 1}
+    a, b = make("masked")
+    assert np.mean(a < -1e29) == pytest.approx(np.mean(b != 0), abs=0.02)
+
+
+@pytest.mark.parametrize("kind", HARD_INPUTS)
+def test_inputs_may_be_empty(kind):
+    for m, n, k in [(0, 3, 4), (2, 0, 4), (2, 3, 0)]:
+        assert [x.shape for x in hard_inputs(kind, m, n, k)] == [(m, k), (k, n)]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -23,6 +23,7 @@ TRUTH = {
     "crossover.megabytes[GL_MEDIUM][GL_DOUBLE][1]": 4,
     "crossover.many_matrices": 2048,
     "split.step": 1.1,
+    "fused.kernels[0][1].step": 3.2,
 }
 
 
@@ -32,18 +33,21 @@ def planners():
 
 
 def invented_samples(planners, changes, count=4000):
-    """What the changed constants choose is a third faster than the rest, give or take 2%."""
+    """Kernels take what the changed constants predict, or else a third less than the rest if they
+    are chosen, give or take 2%."""
     in_force = planners.set_card("invented", FACTS)
     products, rng = list(islice(tune.products(), count)), random.Random(0)
     old, _ = planners.plan(in_force, products)
     new, _ = planners.plan(in_force | changes, products)
-    _, of_split = planners.plan(in_force | changes, products, b"split")
+    truth = in_force | changes | {name: 1 for name in in_force if name.endswith("favour")}
+    costs = {k: planners.plan(truth, products, k.encode())[1] for k in tune.COSTS}
     samples = []
-    for p, chose, best, microseconds in zip(products, old, new, of_split, strict=True):
-        chose, best = planners.kernels[chose], planners.kernels[best]
-        seconds = dict.fromkeys([*tune.contenders(p), chose], 1.5) | {best: 1}
-        unit = microseconds / seconds["split"] if "split" in seconds else 5 + p.nbytes / 1e6
-        seconds = {k: 1e-6 * unit * t * rng.uniform(0.98, 1.02) for k, t in seconds.items()}
+    for i, p in enumerate(products):
+        chose, best = planners.kernels[old[i]], planners.kernels[new[i]]
+        known = {k: costs[k][i] for k in costs if costs[k][i] and min(p.m, p.n) > 16}
+        least = known.get(best) or min(known.values(), default=5 + p.nbytes / 1e6) / 1.5
+        times = {k: known.get(k, 1.5 * least) for k in [*tune.contenders(p), chose]} | {best: least}
+        seconds = {k: 1e-6 * t * rng.uniform(0.98, 1.02) for k, t in times.items()}
         samples.append({"product": p, "chose": chose, "seconds": seconds})
     return in_force, samples
 
@@ -64,10 +68,13 @@ def test_the_fit_finds_what_changed_and_leaves_the_rest(planners):
     fitted = tune.fit(evidence, in_force)
     for name, value in TRUTH.items():
         assert 0.5 <= fitted[name] / value <= 2, name
-    moved = {name for name in fitted if fitted[name] != in_force[name]}
-    assert {name for name in moved if not name.startswith(("split", "cublas"))} <= set(TRUTH)
-    assert evidence.regret(fitted).sum() < evidence.regret(in_force).sum() / 10
-    assert np.mean(evidence.misprediction(fitted, ~np.isnan(evidence.split))) < 0.05
+    for name in (name for name in fitted if name.startswith("crossover") and name not in TRUTH):
+        assert fitted[name] == pytest.approx(in_force[name], rel=0.1), name
+    ours, true, before = (evidence.regret(c).sum() for c in (fitted, in_force | TRUTH, in_force))
+    assert ours <= true < before / 3
+    for kernel in tune.COSTS:
+        rows = evidence.predicted(kernel, fitted)
+        assert np.mean(evidence.misprediction(kernel, fitted, rows)) < 0.05, kernel
 
 
 def test_writing_the_constants_in_force_gives_the_same_bytes(planners, tmp_path):
@@ -82,15 +89,15 @@ def test_writing_the_constants_in_force_gives_the_same_bytes(planners, tmp_path)
 
 
 def test_saved_times_become_a_card_and_a_comparison(planners, tmp_path, capsys):
-    _, samples = invented_samples(planners, {"crossover.long_k": 1200}, 1000)
+    _, samples = invented_samples(planners, {"crossover.long_k": 2400}, 1000)
     saved, card = tmp_path / "times.json", tmp_path / "x1.c"
     saved.write_text(json.dumps({"card": 'The "X1"', "facts": FACTS, "samples": samples}))
     tune.main(["--load", str(saved), "--compare", "--write", str(card)])
     printed = capsys.readouterr().out
-    assert "crossover.long_k: 300 -> " in printed and "ROW(x1)" in printed
+    assert "crossover.long_k: 600 -> " in printed and "ROW(x1)" in printed
     assert "There the fit takes 0." in printed and "otherwise" not in printed
     main = """extern const gl_tuning gl_x1;
-        int main(void) { printf("%s %d", gl_x1.card, gl_x1.crossover.long_k > 600); }"""
+        int main(void) { printf("%s %d", gl_x1.card, gl_x1.crossover.long_k > 1200); }"""
     assert compiled(tmp_path, main, card) == 'The "X1" 1'
 
 

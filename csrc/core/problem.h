@@ -71,11 +71,27 @@ GL_INLINE gl_dtype gl_gemm_sum_dtype(const gl_gemm_problem *p) {
     return gl_sum_dtype(p->a.dtype, p->b.dtype);
 }
 
+/* Whether `a` and `b` are of one 16-bit type, which tensor cores multiply as it is. */
+GL_INLINE bool gl_has_half_inputs(const gl_gemm_problem *p) {
+    return p->a.dtype == p->b.dtype && gl_dtype_is_half(p->a.dtype);
+}
+
 /* Whether each row of a matrix with `cols` columns is contiguous. */
 GL_INLINE bool gl_is_row_major(gl_matrix x, int64_t cols) { return cols == 1 || x.cs == 1; }
 
 /* Whether an addend is present, and broadcast along neither axis. */
 GL_INLINE bool gl_varies_both_ways(gl_matrix x) { return x.data && x.rs && x.cs; }
+
+/* Whether every four elements from a multiple of four along a row can be moved at once. */
+GL_INLINE bool gl_has_packed_quads(gl_matrix x, int64_t batch, int64_t rows) {
+    return x.cs == 1 && (uintptr_t)x.data % (uintptr_t)(4 * gl_dtype_size(x.dtype)) == 0 &&
+           (rows == 1 || x.rs % 4 == 0) && (batch == 1 || x.bs % 4 == 0);
+}
+
+/* Whether it only scales the sums, and rounds them. */
+GL_INLINE bool gl_only_scales(const gl_epilogue *e) {
+    return !e->c.data && !e->bias.data && e->activation == GL_IDENTITY;
+}
 
 GL_INLINE gl_matrix gl_matrix_transposed(gl_matrix x) {
     gl_matrix t = {x.data, x.cs, x.rs, x.bs, x.dtype};

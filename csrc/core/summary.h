@@ -8,6 +8,7 @@ typedef struct {
     int64_t workspace_bytes;
     int64_t library_bytes; /* the most that a library may take besides */
     gl_roles copies;       /* the operands that are uploaded, downloaded or repacked whole */
+    double microseconds;   /* predicted, or 0 */
 } gl_summary;
 
 /* Adds the plan of a later step. */

@@ -3,7 +3,8 @@
  *
  * gl_plan_NAME(p, gpu, regime, plan, summary), which needs no CUDA, is given a problem with k > 0
  * in one of its regimes. It says whether the family takes it: if forced, whenever it can, and
- * otherwise where it should beat the families after it. A plan holds for that very problem, its
+ * otherwise where it should beat the families after it. Or it predicts its time in the summary, and
+ * the fastest of the families that do so gets the product. A plan holds for that very problem, its
  * pointers' alignment included.
  *
  * gl_launch_NAME(p, plan, workspace, stream) queues the work. */
@@ -22,7 +23,7 @@ typedef struct CUstream_st *gl_stream;
 #endif
 
 /* A family that declines may set the reason, and nothing else; a later one that is merely second
- * best leaves that reason standing. */
+ * best leaves that reason standing, unless it had to beat another's predicted time. */
 static inline bool gl_decline(gl_summary *summary, const char *reason) {
     summary->reason = reason;
     return false;

@@ -40,14 +40,26 @@ static void fold_batch(gl_gemm_problem *p) {
     if (gl_fold_batch(&mirror)) *p = gl_gemm_transposed(&mirror);
 }
 
-static gl_family first_taker(unsigned families, const gl_gpu *gpu, gl_regime regime,
-                             gl_gemm_plan *plan) {
+/* Notes that `family` takes the product as `bid` says, and returns whether the choice is made. */
+static bool settle(gl_gemm_plan *best, gl_gemm_plan *bid, gl_family family) {
+    bool predicts = bid->summary.microseconds > 0;
+    bid->family = family;
+    if (bid != best && predicts && bid->summary.microseconds < best->summary.microseconds) {
+        bid->problem = best->problem;
+        *best = *bid;
+    }
+    return !predicts;
+}
+
+static void choose(unsigned families, const gl_gpu *gpu, gl_regime regime, gl_gemm_plan *best) {
+    gl_gemm_plan spare, *bid = best;
 #define OFFER(name, kind, regimes)                                                                 \
     if (families & ONLY(name) && regime & ((regimes) | GL_FORCED) &&                               \
-        gl_plan_##name(&plan->problem, gpu, regime, &plan->name, &plan->summary))                  \
-        return GL_FAMILY_##name;
+        gl_plan_##name(&best->problem, gpu, regime, &bid->name, &bid->summary)) {                  \
+        if (settle(best, bid, GL_FAMILY_##name)) return;                                           \
+        spare.summary = (gl_summary){0}, bid = &spare;                                             \
+    }
     GL_FAMILIES(OFFER)
-    return GL_NO_FAMILY;
 }
 
 gl_status gl_plan_gemm(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
@@ -63,8 +75,7 @@ gl_status gl_plan_gemm(const gl_gemm_problem *p, const gl_gpu *gpu, const char *
     }
     if (kernel) {
         const kernel_name *row = look_up(kernel);
-        if (!row->only_tiny || gl_is_tiny(p))
-            plan->family = first_taker(row->families, gpu, GL_FORCED, plan);
+        if (!row->only_tiny || gl_is_tiny(p)) choose(row->families, gpu, GL_FORCED, plan);
         if (plan->family == GL_NO_FAMILY)
             return GL_FAIL(
                 GL_BAD_VALUE,
@@ -75,7 +86,7 @@ gl_status gl_plan_gemm(const gl_gemm_problem *p, const gl_gpu *gpu, const char *
         if (!summary->reason) summary->reason = "it was asked for";
     } else {
         fold_batch(&plan->problem);
-        plan->family = first_taker(~0U, gpu, gl_regime_of(&plan->problem, gpu), plan);
+        choose(~0U, gpu, gl_regime_of(&plan->problem, gpu), plan);
     }
     summary->kernel = names[plan->family].name;
     return GL_OK;

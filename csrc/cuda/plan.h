@@ -1,9 +1,11 @@
 /* Which family of kernels computes a product on a GPU. */
 #pragma once
 
+#include "cuda/bulk/plan.h"
 #include "cuda/cublas/plan.h"
 #include "cuda/direct/plan.h"
 #include "cuda/few_rows/plan.h"
+#include "cuda/fused/plan.h"
 #include "cuda/long_k/plan.h"
 #include "cuda/reference/plan.h"
 #include "cuda/short_k/plan.h"
@@ -17,7 +19,9 @@
     ROW(direct, PORTABLE, GL_SMALL_MATRICES | GL_LITTLE_WORK)                                      \
     ROW(few_rows, PORTABLE, GL_FLAT_PRODUCT)                                                       \
     ROW(long_k, PORTABLE, GL_FLAT_PRODUCT | GL_ONE_SHORT_SIDE | GL_SMALL_RESULT)                   \
-    ROW(split, HOPPER, GL_ANY_REGIME)                                                              \
+    ROW(split, HOPPER, GL_GENERAL)                                                                 \
+    ROW(bulk, HOPPER, GL_GENERAL)                                                                  \
+    ROW(fused, PORTABLE, GL_GENERAL)                                                               \
     ROW(cublas, LIBRARY, GL_ANY_REGIME)                                                            \
     ROW(tiled, PORTABLE, GL_ANY_REGIME)                                                            \
     ROW(reference, PORTABLE, 0)

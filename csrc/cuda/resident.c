@@ -40,5 +40,7 @@ gl_status gl_cuda_symv(const gl_queue *q, const gl_symv_problem *p, const gl_sym
 }
 
 gl_status gl_cuda_gemm_list(const gl_queue *q, const gl_gemm_problem *items, int64_t count) {
-    return gl_launched(gl_launch_gemm_list(items, count, q->stream));
+    bool fused = gl_fused_suits(items, &gl_cuda_info(q->device)->facts);
+    return gl_launched(
+        (fused ? gl_launch_fused_list : gl_launch_gemm_list)(items, count, q->stream));
 }

@@ -61,8 +61,8 @@ static gl_status plan_on_cpu(const gl_call *call, const gl_gemm_problem *p, prob
     gl_cpu cpu = gl_cpu_facts();
     plan->route = ON_CPU;
     GL_TRY(gl_plan_cpu_gemm(p, &cpu, call->kernel, &plan->cpu));
-    plan->summary =
-        (gl_summary){plan->cpu.kernel, plan->cpu.reason, plan->cpu.workspace_bytes, 0, 0};
+    plan->summary = (gl_summary){plan->cpu.kernel, plan->cpu.reason,
+                                 .workspace_bytes = plan->cpu.workspace_bytes};
     return GL_OK;
 }
 

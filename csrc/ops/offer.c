@@ -75,16 +75,18 @@ static gl_verdict take_on_host(const gl_offer *offer) {
 
 /* Null if the plan should beat cuBLAS. */
 static const char *why_it_loses(const gl_gemm_plan *plan, const gl_gpu *gpu) {
-    /* Its launches cost the host this much more, which shows when the host is what a program waits
-     * for. */
-    const double split_microseconds = 12;
+    /* What a workspace and further launches cost the host, which shows when the host is what a
+     * program waits for. */
+    const double host_microseconds = plan->summary.workspace_bytes ? 8 : 0;
     const gl_gemm_problem *p = &plan->problem;
     const char *as_fast = p->precision == GL_PRECISION_TF32 && p->a.dtype == GL_F32
                               ? "TF32 was asked for, and is as fast"
                               : "cuBLAS is as fast";
     switch (plan->family) {
     case GL_FAMILY_split:
-        return gl_sgemm_microseconds(p, gpu) - plan->split.microseconds > split_microseconds
+    case GL_FAMILY_bulk:
+    case GL_FAMILY_fused:
+        return plan->summary.microseconds + host_microseconds < gl_library_microseconds(p, gpu)
                    ? 0
                    : as_fast;
     case GL_FAMILY_cublas:

@@ -41,8 +41,8 @@ static gl_status make_plan(const gl_call *call, symv_plan *plan) {
     if (call->queue.device == GL_CPU) {
         gl_cpu cpu = gl_cpu_facts();
         gl_plan_cpu_symv(&plan->problem, &cpu, call->kernel, &plan->cpu);
-        plan->summary =
-            (gl_summary){plan->cpu.kernel, plan->cpu.reason, plan->cpu.workspace_bytes, 0, 0};
+        plan->summary = (gl_summary){plan->cpu.kernel, plan->cpu.reason,
+                                     .workspace_bytes = plan->cpu.workspace_bytes};
         return GL_OK;
     }
     plan->job = gl_job_for(call, call->requests);

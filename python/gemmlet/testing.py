@@ -178,8 +178,8 @@ def _expect(
     alpha = float(sum_type(alpha))
     if alpha == 0:
         a, b = np.zeros(a.shape), np.zeros(b.shape)
+    magnitude = _sizes(a) @ _sizes(b)
     a, b = a.astype(np.float64), b.astype(np.float64)
-    magnitude = np.abs(a) @ np.abs(b)
     value = alpha * (_float64_product(a, b) if sum_type is np.float64 else a @ b)
     scale = abs(alpha) * magnitude
     for factor, operand in terms:
@@ -202,6 +202,13 @@ def _expect(
         bound = _GATED_SLOPE * bound + _GATE_ROUNDINGS * u * np.nan_to_num(np.abs(value), posinf=0)
         value = value * _GATES[activation](value)
     return _Expected(np.asarray(value), bound, unpromised)
+
+
+def _sizes(x: _Array) -> _Array:
+    """Tensor cores align a 16-bit subnormal's products as if it were the smallest normal number."""
+    sizes = np.abs(x.astype(np.float64))
+    least = float(_finfo(x.dtype).smallest_normal) if x.itemsize == 2 else 0.0
+    return np.where(sizes > 0, np.maximum(sizes, least), sizes)
 
 
 def _float64_product(a: _Array, b: _Array) -> _Array:
@@ -294,6 +301,25 @@ def _cancelling(a: _Array, b: _Array) -> tuple[_Array, _Array]:
     return a, b
 
 
+def _timestamp(a: _Array, b: _Array, decades: float) -> tuple[_Array, _Array]:
+    deviation = 3e7 if decades > 4 else 30
+    a[:, :1], b[:1] = deviation * (57 + a[:, :1]), b[:1] / deviation
+    return a, b
+
+
+def _rbf(a: _Array, b: _Array, rng: np.random.Generator) -> tuple[_Array, _Array]:
+    x, y, z = (rng.standard_normal((count, 2)) @ [1, 1j] for count in (len(a), *b.shape))
+    return np.exp(-8 * abs(x[:, None] - y) ** 2), np.exp(-8 * abs(y[:, None] - z) ** 2)
+
+
+def _one_hot(x: _Array) -> _Array:
+    return np.asarray(x == x.max(axis=-1, keepdims=True, initial=-np.inf), float)
+
+
+def _masked(a: _Array, rng: np.random.Generator, decades: float) -> _Array:
+    return np.where(rng.random(a.shape) < 0.1, -1e30 if decades > 4 else -1e3, a)
+
+
 # Each recipe turns two standard normal matrices into operands. `decades` is the range of scales
 # that suits the type.
 _Recipe = Callable[[_Array, _Array, np.random.Generator, float], tuple[_Array, _Array]]
@@ -314,6 +340,13 @@ _RECIPES: dict[str, _Recipe] = {
     "scaled": _scaled,
     "identity": lambda a, b, rng, decades: (a, np.eye(*b.shape)),
     "cancelling": lambda a, b, rng, decades: _cancelling(a, b),
+    "timestamp": lambda a, b, rng, decades: _timestamp(a, b, decades),
+    "rbf": lambda a, b, rng, decades: _rbf(a, b, rng),
+    "one_hot": lambda a, b, rng, decades: (_softmax(12 * a), _one_hot(b)),
+    "masked": lambda a, b, rng, decades: (
+        _masked(a, rng, decades),
+        b * (rng.random(b.shape) < 0.1),
+    ),
 }
 
 HARD_INPUTS: tuple[str, ...] = tuple(_RECIPES)

@@ -21,7 +21,7 @@ static void float32_routes(void) {
     full.memory_limit = 0;
     CHECK(takes(&p, &hopper, "split"));
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.buffer_bytes == 0);
-    CHECK(takes(&p, &full, "cublas"));
+    CHECK(takes(&p, &full, "fused"));
     CHECK(takes(&p, &bare, "tiled"));
     CHECK(gl_plan_gemm(&p, &bare, "cublas", &plan) == GL_BAD_VALUE);
     p.precision = GL_PRECISION_IEEE;

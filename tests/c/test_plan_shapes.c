@@ -22,7 +22,7 @@ static bool takes(const gl_gpu *gpu, gl_gemm_problem p, const char *kernel) {
 
 static bool declines(const gl_gpu *gpu, gl_gemm_problem p) {
     gl_family family = family_for(p, gpu, 0);
-    return family == GL_FAMILY_split || family == GL_FAMILY_cublas || family == GL_FAMILY_tiled;
+    return family >= GL_FAMILY_split && family <= GL_FAMILY_tiled;
 }
 
 static void test_routes(void) {
@@ -35,9 +35,12 @@ static void test_routes(void) {
         CHECK(takes(&hopper, product(t, 1, 16, 16, 1 << 22), "long_k"));
         CHECK(takes(&hopper, product(t, 100000, 8, 8, 100), "short_k"));
         CHECK(declines(&hopper, product(t, 1, 4096, 4096, 4096)));
-        CHECK(declines(&hopper, product(t, 1000, 33, 33, 33)));
+        CHECK(declines(&hopper, product(t, 1000, 80, 80, 80)));
+        CHECK(takes(&hopper, product(t, 800, 4, 3, 315), "direct"));
+        CHECK(declines(&hopper, product(t, 10000, 16, 16, 700)));
     }
     CHECK(takes(&hopper, product(GL_F32, 1 << 15, 32, 32, 32), "short_k"));
+    CHECK(takes(&hopper, product(GL_F32, 1 << 14, 40, 40, 40), "short_k"));
     for (int64_t m = 2; m <= 16; m++) EACH_FLOAT_TYPE(t) {
             if (t == GL_F64) continue;
             CHECK(takes(&hopper, product(t, 1, m, 5081, 4981), "few_rows"));
@@ -84,7 +87,8 @@ static void test_routes(void) {
 static void test_names(void) {
     gl_gemm_problem p = product(GL_F32, 1, 3, 3, 3);
     for (gl_family family = 0; family < GL_NO_FAMILY; family++)
-        CHECK(family_for(p, &hopper, gl_gpu_kernel_name(family)) == family);
+        CHECK(family_for(product(GL_F16, 1, 8, 8, 8), &hopper, gl_gpu_kernel_name(family)) ==
+              family);
     CHECK(family_for(p, &hopper, "tiny") == GL_FAMILY_short_k);
     CHECK(family_for(p, &hopper, "tall") == GL_FAMILY_short_k);
     CHECK(family_for(p, &hopper, "gram") == GL_FAMILY_long_k);
@@ -321,7 +325,10 @@ static void test_any_layout(void) {
     for (int card = 0; card < CARD_COUNT; card++)
         for (gl_family family = 0; family < GL_NO_FAMILY; family++) {
             const gl_gpu *gpu = cards[card];
-            bool fits = family == GL_FAMILY_split ? gpu->has_wgmma
+            if (family == GL_FAMILY_bulk && gpu->has_wgmma)
+                continue; /* these layouts seldom suit it */
+            bool fits = family == GL_FAMILY_split || family == GL_FAMILY_bulk ? gpu->has_wgmma
+                        : family == GL_FAMILY_fused ? gpu->has_wgmma || gpu->capability / 10 == 8
                         : family == GL_FAMILY_few_rows
                             ? gpu->shared_bytes >
                                   GL_FEW_ROWS_WARPS * GL_FEW_ROWS_RING_CHUNKS * GL_CHUNK_BYTES

@@ -56,7 +56,7 @@ static void test_parts(void) {
     int skewed = 0;
     for (int round = 0; round < 60; round++) {
         gl_gemm_problem p =
-            product(GL_F16, 1, 2048 + random_below(4000), 6000 + random_below(4000), 128);
+            product(GL_F16, 1, 2048 + random_below(4000), 6000 + random_below(4000), 256);
         gl_matrix *out = &p.epilogue.out;
         gl_gpu gpu = *cards[round % CARD_COUNT];
         gpu.has_cublas = true;

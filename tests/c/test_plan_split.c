@@ -1,6 +1,6 @@
 /* The split route's planner, against invented GPUs. */
 #include "check.h"
-#include "cuda/split/plan.h"
+#include "cuda/plan.h"
 #include "planning.h"
 #include "random.h"
 
@@ -11,7 +11,7 @@ static gl_gemm_problem problem(int64_t batch, int64_t m, int64_t n, int64_t k) {
 static gl_split_plan plan_for(gl_gemm_problem p, gl_gpu gpu) {
     gl_split_plan plan;
     gl_summary summary = {0};
-    CHECK(gl_plan_split(&p, &gpu, GL_FORCED, &plan, &summary) && summary.reason &&
+    CHECK(gl_plan_split(&p, &gpu, GL_FORCED, &plan, &summary) &&
           summary.workspace_bytes == plan.workspace_bytes);
     return plan;
 }
@@ -25,9 +25,9 @@ static bool declines(gl_gemm_problem p, gl_gpu gpu) {
 }
 
 static bool wins(gl_gemm_problem p, gl_gpu gpu) {
-    gl_split_plan plan;
+    gl_gemm_plan plan;
     CHECK(!declines(p, gpu));
-    return gl_plan_split(&p, &gpu, GL_GENERAL, &plan, &(gl_summary){0});
+    return gl_plan_gemm(&p, &gpu, 0, &plan) == GL_OK && plan.family == GL_FAMILY_split;
 }
 
 static void test_declines(void) {
@@ -42,7 +42,7 @@ static void test_declines(void) {
 }
 
 static void test_wins(void) {
-    CHECK(wins(problem(1, 1024, 1024, 1024), hopper));
+    CHECK(wins(problem(1, 1536, 1536, 1536), hopper));
     CHECK(wins(problem(1, 4097, 4097, 4097), hopper));
     CHECK(wins(problem(1, 1024, 262144, 128), hopper));
     CHECK(wins(problem(1, 100000, 100000, 100000), hopper));
@@ -83,18 +83,18 @@ static void test_stores_run_along_rows(void) {
 static void test_access(void) {
     const gl_epilogue plain = problem(2, 64, 64, 64).epilogue;
     gl_epilogue e = plain;
-    CHECK(gl_split_access_for(&e) == GL_SPLIT_PACKETS);
+    CHECK(gl_tile_access_for(&e) == GL_TILE_PACKETS);
     e.bias = (gl_matrix){address(0, 0) + 2, 0, 1, 0, GL_F16};
-    CHECK(gl_split_access_for(&e) == GL_SPLIT_PACKETS);
+    CHECK(gl_tile_access_for(&e) == GL_TILE_PACKETS);
     e.c = gl_matrix_at(e.out, 0, 0, 1);
-    CHECK(gl_split_access_for(&e) == GL_SPLIT_ROWS);
+    CHECK(gl_tile_access_for(&e) == GL_TILE_ROWS);
     e.c.dtype = GL_F64;
-    CHECK(gl_split_access_for(&e) == GL_SPLIT_ELEMENTS);
+    CHECK(gl_tile_access_for(&e) == GL_TILE_ELEMENTS);
     e = plain;
     e.out.bs++;
-    CHECK(gl_split_access_for(&e) == GL_SPLIT_ROWS);
+    CHECK(gl_tile_access_for(&e) == GL_TILE_ROWS);
     e.out.cs = 2;
-    CHECK(gl_split_access_for(&e) == GL_SPLIT_ELEMENTS);
+    CHECK(gl_tile_access_for(&e) == GL_TILE_ELEMENTS);
 }
 
 static int64_t random_length(int bits) { return 1 + random_below(1LL << random_below(bits + 1)); }

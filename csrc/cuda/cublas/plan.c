@@ -160,8 +160,11 @@ static bool padding_pays(const gl_gemm_problem *p, const gl_cublas_costs *c) {
     gl_dtype input = gl_dtype_promote(p->a.dtype, p->b.dtype);
     if (input == GL_F64 || (input == GL_F32 && p->precision != GL_PRECISION_TF32)) return false;
     double m = (double)p->m, n = (double)p->n, k = (double)p->k;
+    double intensity = input != GL_F32 && gl_half_code_for(p) == GL_CODE_PAIRS
+                           ? c->pad_pairs_from_intensity
+                           : c->pad_from_intensity;
     return (double)p->batch * m * n * k >= c->pad_from_work &&
-           m * n * k >= c->pad_from_intensity * (m * k + k * n + m * n);
+           m * n * k >= intensity * (m * k + k * n + m * n);
 }
 
 static const char *reason_for(const gl_cublas_plan *plan, bool padded) {
@@ -183,7 +186,10 @@ bool gl_plan_cublas(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_regime
     gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
     bool padded = padding_pays(&p, &gpu->tuning->cublas) &&
                   fit_panels(&p, gpu->memory_limit, TENSOR_CORE_ALIGNMENT, plan);
-    if (!padded && !fit_panels(&p, gpu->memory_limit, 1, plan))
+    /* Operands that need no padding let cuBLAS add a bias itself. */
+    bool adds_bias = !padded && p.epilogue.bias.data && gl_gemm_sum_dtype(&p) == GL_F32 &&
+                     fit_panels(&p, 0, TENSOR_CORE_ALIGNMENT, plan);
+    if (!padded && !adds_bias && !fit_panels(&p, gpu->memory_limit, 1, plan))
         return gl_decline(summary, "the copies that cuBLAS needs do not fit in the memory limit");
     if (padded) try_skew(&p, gpu, plan);
 
@@ -196,6 +202,8 @@ bool gl_plan_cublas(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_regime
     summary->copies = plan->transposed ? gl_swap_factors(copies) : copies;
     summary->workspace_bytes = plan->buffer_bytes;
     summary->library_bytes = plan->library_bytes;
+    if (gl_gemm_sum_dtype(&p) == GL_F32)
+        summary->microseconds = gl_cublas_microseconds(&p, plan, padded, gpu);
     if (!summary->reason) summary->reason = reason_for(plan, padded);
     return true;
 }

@@ -37,6 +37,12 @@ typedef struct {
 bool gl_plan_cublas(const gl_gemm_problem *p, const gl_gpu *gpu, gl_regime regime,
                     gl_cublas_plan *plan, gl_summary *summary);
 
+/* For float32 sums: what one call to cuBLAS is predicted to take, and what a plan is, with its
+ * passes. `padded` says that those align the operands. Both err on the low side. */
+double gl_library_microseconds(const gl_gemm_problem *p, const gl_gpu *gpu);
+double gl_cublas_microseconds(const gl_gemm_problem *p, const gl_cublas_plan *plan, bool padded,
+                              const gl_gpu *gpu);
+
 /* A matrix as BLAS sees it. `ld` is 0 if its strides fit neither order. */
 typedef struct {
     bool row_major;

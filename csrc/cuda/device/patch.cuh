@@ -99,10 +99,4 @@ __device__ __forceinline__ void finish_patch(const gl_epilogue &e, Patch<S> patc
     with_access(e.out, at, [&](auto access) { access.store(patch); });
 }
 
-// Whether every quad that starts at a multiple of four along a row can be moved as packets.
-inline bool has_packed_quads(const gl_matrix &x, int64_t batch, int64_t rows) {
-    return x.cs == 1 && uintptr_t(x.data) % (4 * gl_dtype_size(x.dtype)) == 0 &&
-           (rows == 1 || x.rs % 4 == 0) && (batch == 1 || x.bs % 4 == 0);
-}
-
 } // namespace gl

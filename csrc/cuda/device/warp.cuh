@@ -30,6 +30,22 @@ __device__ __forceinline__ void mma_16x8x8(float *upper, float *lower, uint32_t 
     }
 }
 
+// The same for 16 of k, from compute capability 8.0. The second half of k follows the first in `a`
+// and `b`, and the lower row follows the upper in `a` and `sums`.
+template <class T>
+__device__ __forceinline__ void mma_16x8x16(float *sums, const uint32_t *a, const uint32_t *b) {
+#define GL_MMA(types)                                                                              \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "       \
+        "{%8,%9}, {%0,%1,%2,%3};"                                                                  \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    if constexpr (std::is_same_v<T, __half>)
+        GL_MMA("f16.f16");
+    else
+        GL_MMA("bf16.bf16");
+#undef GL_MMA
+}
+
 // Four 8 x 8 squares from shared memory: lane 8i + r names row r of square i. Lane 4g + t gets
 // elements 2t and 2t + 1 of row g, or of column g if they are turned.
 template <bool Turned>
@@ -45,6 +61,27 @@ __device__ __forceinline__ void load_squares(uint32_t (&x)[4], const void *row) 
                      : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
                      : "r"(place)
                      : "memory");
+}
+
+// Transposes an 8 x 8 square that is held in that way.
+__device__ __forceinline__ uint32_t turned(uint32_t x) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(x));
+    return x;
+}
+
+// The reverse of load_squares, from compute capability 9.0.
+template <bool Turned>
+__device__ __forceinline__ void store_squares(const uint32_t (&x)[4], uint32_t row) {
+#define GL_STORE(form)                                                                             \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" form                                              \
+                 ".shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),                                    \
+                 "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3])                                        \
+                 : "memory")
+    if constexpr (Turned)
+        GL_STORE(".trans");
+    else
+        GL_STORE("");
+#undef GL_STORE
 }
 
 } // namespace gl

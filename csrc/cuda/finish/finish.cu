@@ -88,7 +88,7 @@ cudaError_t gl_launch_finish(const gl_gemm_problem *problem, gl_matrix sums, cud
     } else {
         int most = pass.flat ? log_threads : log_usual_width;
         while (pass.log_width < most && 4 << pass.log_width < p.n) pass.log_width++;
-        pass.spread = pass.log_width >= 5 && !has_packed_quads(p.epilogue.out, p.batch, p.m);
+        pass.spread = pass.log_width >= 5 && !gl_has_packed_quads(p.epilogue.out, p.batch, p.m);
     }
     pass.columns = (pass.flat ? 16 : 4) << pass.log_width;
     pass.rows = 16 * threads / pass.columns;

@@ -1,41 +1,13 @@
-// Lists of small products. The items travel as kernel parameters, and each block looks up the one
-// that its square of outputs belongs to.
-#include "cuda/list/plan.h"
-
+// Lists of small products, by plain multiply-adds.
 #include "cuda/device/epilogue.cuh"
-#include "cuda/device/launch.cuh"
+#include "cuda/list/items.cuh"
 
 namespace gl {
 namespace {
 
 constexpr int side = 32, threads = 128, warps = threads / side;
 constexpr int tile_rows = 2, tile_cols = 4;
-// A launch takes longer the more parameters it has room for, so short lists have their own.
 constexpr int few_items = 32, many_items = 330;
-
-enum { A, B, C, BIAS, OUT, OPERANDS };
-
-struct Operand {
-    void *data;
-    int32_t rs, cs;
-};
-
-struct Item {
-    Operand operands[OPERANDS];
-    int32_t m, n, k, first_block;
-};
-
-template <int Capacity> struct List {
-    gl_epilogue epilogue; // of which the scalars and types hold for all
-    gl_dtype a_dtype, b_dtype;
-    int count;
-    Item items[Capacity];
-};
-static_assert(sizeof(List<many_items>) <= 32764, "the limit on a kernel's parameters");
-
-__device__ __forceinline__ gl_matrix as_matrix(Operand x, gl_dtype dtype) {
-    return {x.data, x.rs, x.cs, 0, dtype};
-}
 
 // Rows are padded by one packet, which keeps them aligned.
 template <class S> using Square = S[side][side + 16 / sizeof(S)];
@@ -82,22 +54,13 @@ template <class S> struct Share {
 
 template <class S, int Capacity>
 __global__ void __launch_bounds__(threads)
-    list_kernel(const __grid_constant__ List<Capacity> list) {
+    list_kernel(const __grid_constant__ List<side, Capacity> list) {
     __shared__ alignas(32) Square<S> a_square, b_square; // both indexed by k first
-    int found = 0;
-    for (int past = list.count; past - found > 1;) {
-        int middle = (found + past) / 2;
-        if (list.items[middle].first_block <= int(blockIdx.x))
-            found = middle;
-        else
-            past = middle;
-    }
-    const Item &item = list.items[found];
-    unsigned block = blockIdx.x - item.first_block, across = (item.n + side - 1) / side;
-    int top = block / across * side, left = block % across * side;
+    int top, left;
+    const Item &item = list.find(top, left);
     int rows = item.m - top, cols = item.n - left;
-    gl_matrix a = gl_matrix_transposed(as_matrix(item.operands[A], list.a_dtype));
-    gl_matrix b = as_matrix(item.operands[B], list.b_dtype);
+    gl_matrix a = gl_matrix_transposed(item.matrix(GL_A, list.a_dtype));
+    gl_matrix b = item.matrix(GL_B, list.b_dtype);
 
     int row = threadIdx.x / (side / tile_cols) * tile_rows;
     int col = threadIdx.x % (side / tile_cols) * tile_cols;
@@ -131,10 +94,7 @@ __global__ void __launch_bounds__(threads)
     for (int i = 0; i < tile_rows * tile_cols; i++)
         a_square[row + i / tile_cols][col + i % tile_cols] = sums[i / tile_cols][i % tile_cols];
     __syncthreads();
-    gl_epilogue e = list.epilogue;
-    e.c = as_matrix(item.operands[C], e.c.dtype);
-    e.bias = as_matrix(item.operands[BIAS], e.bias.dtype);
-    e.out = as_matrix(item.operands[OUT], e.out.dtype);
+    gl_epilogue e = list.epilogue(item);
     bool by_rows = gl_is_row_major(e.out, item.n);
 #pragma unroll 1
     for (int line = threadIdx.x / side; line < side; line += warps) {
@@ -144,39 +104,17 @@ __global__ void __launch_bounds__(threads)
 }
 
 template <int Capacity>
-cudaError_t launch_part(const gl_gemm_problem *items, int count, cudaStream_t stream) {
-    List<Capacity> list;
-    list.epilogue = items->epilogue;
-    list.a_dtype = items->a.dtype;
-    list.b_dtype = items->b.dtype;
-    list.count = count;
-    int32_t blocks = 0;
-    // Only the stride of an axis of length 1 can be too wide, and that one means nothing.
-    auto narrow = [](const gl_matrix &x) { return Operand{x.data, int32_t(x.rs), int32_t(x.cs)}; };
-    for (int i = 0; i < count; i++) {
-        const gl_gemm_problem &p = items[i];
-        const gl_epilogue &e = p.epilogue;
-        list.items[i] = {{narrow(p.a), narrow(p.b), narrow(e.c), narrow(e.bias), narrow(e.out)},
-                         int32_t(p.m),
-                         int32_t(p.n),
-                         int32_t(p.k),
-                         blocks};
-        blocks += int32_t(gl_ceil_div(p.m, side) * gl_ceil_div(p.n, side));
-    }
+cudaError_t launch_items(const gl_gemm_problem *items, int64_t count, cudaStream_t stream) {
     auto kernel = gl_gemm_sum_dtype(items) == GL_F64 ? list_kernel<double, Capacity>
                                                      : list_kernel<float, Capacity>;
-    return launch(kernel, {unsigned(blocks), threads}, stream, list);
+    return launch_list(kernel, {0, threads}, items, count, stream);
 }
 
 } // namespace
 } // namespace gl
 
 cudaError_t gl_launch_gemm_list(const gl_gemm_problem *items, int64_t count, cudaStream_t stream) {
-    cudaError_t error = cudaSuccess;
-    for (int64_t done = 0; done < count && !error; done += gl::many_items) {
-        int part = int(gl_min(count - done, gl::many_items));
-        error = part <= gl::few_items ? gl::launch_part<gl::few_items>(items + done, part, stream)
-                                      : gl::launch_part<gl::many_items>(items + done, part, stream);
-    }
-    return error;
+    using namespace gl;
+    return (count <= few_items ? launch_items<few_items> : launch_items<many_items>)(items, count,
+                                                                                     stream);
 }

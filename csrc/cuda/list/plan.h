@@ -11,3 +11,6 @@ bool gl_fits_list_kernel(const gl_gemm_problem *p);
  * gl_fits_list_kernel. They agree in alpha, beta, activation, all five types and the presence of
  * c and bias. An item's bits do not depend on the rest of the list. */
 GL_LAUNCHER gl_launch_gemm_list(const gl_gemm_problem *items, int64_t count, gl_stream stream);
+
+/* The same on tensor cores, for items and a GPU that gl_fused_suits. */
+GL_LAUNCHER gl_launch_fused_list(const gl_gemm_problem *items, int64_t count, gl_stream stream);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "cuda/cuda.h"
+#include "cuda/runtime/driver.h"
 
 enum { GL_MAX_DEVICES = 64 };
 
@@ -15,23 +16,6 @@ typedef struct {
     cudaStream_t up, down; /* for transfers; they wait for no other stream unless told to */
     atomic_bool started, shared;
 } gl_device;
-
-/* Nearly any runtime call gives a thread that has no context one on device 0. What must leave no
- * such trace goes to the driver, whose errors are numbered as the runtime's are. */
-typedef struct {
-    cudaError_t (*get_context)(struct CUctx_st **context);
-    cudaError_t (*set_context)(struct CUctx_st *context);
-    cudaError_t (*get_primary_state)(int device, unsigned *flags, int *active);
-    cudaError_t (*retain_primary)(struct CUctx_st **context, int device);
-    cudaError_t (*swap_capture_mode)(int *mode);
-    cudaError_t (*get_capture)(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
-                               uint64_t *id, cudaGraph_t *graph, void *dependencies, size_t *count);
-    cudaError_t (*get_pointer_attribute)(void *value, int attribute, const void *pointer);
-    cudaError_t (*query_event)(cudaEvent_t event);
-    cudaError_t (*destroy_event)(cudaEvent_t event);
-} gl_driver_functions;
-
-extern gl_driver_functions gl_driver;
 
 /* The state of a device whose queue is entered. */
 gl_device *gl_device_of(const gl_queue *q);

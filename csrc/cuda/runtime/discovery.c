@@ -121,6 +121,7 @@ static gl_status discover(void) {
         {"cuEventQuery", &gl_driver.query_event},
         {"cuEventDestroy", &gl_driver.destroy_event},
         {"cuPointerGetAttribute", &gl_driver.get_pointer_attribute},
+        {"cuTensorMapEncodeTiled", &gl_driver.describe_tensor},
     };
     int count;
     GL_CUDA_TRY(cudaGetDeviceCount(&count), "counting GPUs");

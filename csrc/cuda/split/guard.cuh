@@ -24,13 +24,23 @@ __device__ __forceinline__ float unscaled(float sum, Line row, Line column) {
     return sum * __int_as_float(biased / 2 << 23) * __int_as_float((biased - biased / 2) << 23);
 }
 
+// Whether lossy lines are common, going by a scattered sample that is the same in every warp.
+__device__ __forceinline__ bool is_often_lossy(const Panel &panel) {
+    constexpr unsigned SCATTER[] = {0xc13fa9a9, 0x91e10da5}; // fractions far from any simple one
+    unsigned lane = threadIdx.x % 32 + 1;
+    auto sample = [&](const Operand &x) {
+        int product = __umulhi(lane * SCATTER[0], panel.products_of(x));
+        return panel.statistics(x, product, 0)[__umulhi(lane * SCATTER[1], x.lines)].lossy != 0;
+    };
+    return __popc(__ballot_sync(WHOLE_WARP, sample(panel.a) | sample(panel.b))) > 1;
+}
+
 class GuardedStore : hopper::TileStore {
   public:
     // Loads all that does not depend on the sums.
     __device__ __forceinline__ GuardedStore(const Panel &panel, int index, int warp, int warps)
         : TileStore(panel.epilogue, panel.tiles.tile(index), panel.a.lines, panel.b.lines,
-                    panel.access != GL_SPLIT_ELEMENTS, panel.access == GL_SPLIT_PACKETS, warp,
-                    warps),
+                    panel.access, warp, warps),
           panel(panel), index(index) {
         int any_careful = 0;
         load_addends([&] {
@@ -46,11 +56,16 @@ class GuardedStore : hopper::TileStore {
     }
 
     __device__ __forceinline__ void store(float *sums) {
-        if (warp == 0 && lane == 0) panel.guarded[index] = careful;
+        if (warp == 0 && lane == 0) panel.left[index] = careful ? MASKED : NOTHING;
         bool by_element = !by_rows;
         if (careful || by_element) {
             // The repair kernel overwrites a doubted output, but may need `c` from the same place.
-            by_element |= guard(sums) && e.c.data == e.out.data;
+            // Otherwise it overwrites the whole of a tile with many, whose masks need not be whole.
+            bool in_place = e.c.data == e.out.data;
+            int enough = in_place || !careful ? TILE * TILE : MAX_DOTS,
+                doubted = guard(sums, enough);
+            if (doubted > enough) return;
+            by_element |= doubted && in_place;
             for (int i = 0; i < 4; i++) row_unscale[i] = column_unscale[i] = 1;
         }
         if (by_element)
@@ -79,14 +94,15 @@ class GuardedStore : hopper::TileStore {
         return panel.masks + (int64_t(index) * TILE + row) * (TILE / 32);
     }
 
-    // Unscales the sums in place and writes the masks. Returns whether the warp doubts any.
-    __device__ __forceinline__ bool guard(float *sums) const {
+    // Unscales the sums in place and writes the masks. Returns how many the warp doubts, and stops
+    // once that is more than `enough`.
+    __device__ __forceinline__ int guard(float *sums, int enough) const {
         const Line *of_rows = row_lines();
         Line of_column[4];
         for (int j = 0; j < 4; j++) of_column[j] = column_lines()[lane + 32 * j];
-        unsigned any = 0;
+        int doubted = 0;
 #pragma unroll 1
-        for (int row = 4 * warp; row < rows; row = next_row(row)) {
+        for (int row = 4 * warp; row < rows && doubted <= enough; row = next_row(row)) {
             Line a = of_rows[row];
             Packet<uint32_t> words;
 #pragma unroll
@@ -95,12 +111,13 @@ class GuardedStore : hopper::TileStore {
                 bool redo = doubtful(sum, a, of_column[j], panel.k);
                 sum = unscaled(sum, a, of_column[j]);
                 redo |= isinf(sum); // the exact sum may be just short of overflow
-                any |= words.v[j] = __ballot_sync(WHOLE_WARP, redo && lane + 32 * j < columns);
+                words.v[j] = __ballot_sync(WHOLE_WARP, redo && lane + 32 * j < columns);
+                doubted += __popc(words.v[j]);
             }
             if (lane == 0) *reinterpret_cast<Packet<uint32_t> *>(mask(row)) = words;
         }
         __syncwarp();
-        return any;
+        return doubted;
     }
 };
 

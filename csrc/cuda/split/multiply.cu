@@ -17,16 +17,16 @@ __device__ __forceinline__ void multiply_tile(float (&sum)[64], int steps, bool 
     constexpr int NEXT = 2, LOW = 4; // descriptor offsets of 16 further elements, and of low halves
     float high[64], cross[64];
     for (float &x : sum) x = 0;
-    auto start = [&](int step, uint64_t a, uint64_t b) {
-        ptx::wgmma(high, a, b, false);
-        ptx::wgmma(high, a + NEXT, b + NEXT, true);
+    auto start = [&](int step, ptx::Descriptor a, ptx::Descriptor b) {
+        ptx::wgmma<__half>(high, a, b, false);
+        ptx::wgmma<__half>(high, a + NEXT, b + NEXT, true);
         ptx::wgmma_commit();
-        uint64_t cross_a = a + (low_a ? LOW : 0), cross_b = b + (low_a ? 0 : LOW);
-        ptx::wgmma(cross, cross_a, cross_b, step > 0);
-        ptx::wgmma(cross, cross_a + NEXT, cross_b + NEXT, true);
+        auto cross_a = a + (low_a ? LOW : 0), cross_b = b + (low_a ? 0 : LOW);
+        ptx::wgmma<__half>(cross, cross_a, cross_b, step > 0);
+        ptx::wgmma<__half>(cross, cross_a + NEXT, cross_b + NEXT, true);
         if constexpr (Both) {
-            ptx::wgmma(cross, a, b + LOW, true);
-            ptx::wgmma(cross, a + NEXT, b + LOW + NEXT, true);
+            ptx::wgmma<__half>(cross, a, b + LOW, true);
+            ptx::wgmma<__half>(cross, a + NEXT, b + LOW + NEXT, true);
         }
         ptx::wgmma_commit();
         ptx::wgmma_wait<1>(high);
@@ -41,10 +41,19 @@ __device__ __forceinline__ void multiply_tile(float (&sum)[64], int steps, bool 
 }
 
 struct Product {
+    static constexpr int STORING_WARPS = 3;
     Panel panel;
 
-    __host__ __device__ const hopper::Bands &schedule() const { return panel.tiles; }
+    __host__ __device__ const Bands &schedule() const { return panel.tiles; }
     __device__ int steps() const { return panel.steps; }
+
+    __device__ bool gives_up() const {
+        if (!panel.wary || !is_often_lossy(panel)) return false;
+        for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < panel.tiles.count;
+             i += gridDim.x * blockDim.x)
+            panel.left[i] = EVERYTHING;
+        return true;
+    }
 
     __device__ auto copier(Tile own, Tile partners) const {
         const char *a = panel.parts(panel.a, own.product, own.row);

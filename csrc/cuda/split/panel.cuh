@@ -12,10 +12,14 @@
 
 namespace gl::split {
 
-using hopper::Tile, hopper::TILE, hopper::ROW_BYTES, hopper::STEP_BYTES;
+using hopper::TILE, hopper::ROW_BYTES, hopper::STEP_BYTES;
 
 constexpr int STEP = GL_SPLIT_STEP;
 constexpr unsigned WHOLE_WARP = ~0u;
+
+// Up to so many doubted outputs of a tile are redone one by one. More cost as much as the whole
+// tile.
+constexpr int MAX_DOTS = 48;
 
 // Scaling the low half keeps it a normal number wherever the high half is one, so a line keeps
 // its precision over 29 binades rather than 17.
@@ -32,6 +36,9 @@ struct alignas(GL_SPLIT_LINE_BYTES) Line {
     float lossy;   // 1 if an element is too small to keep its bits, infinity if one is infinite
 };
 
+// What the product leaves of a tile for the repair kernel.
+enum Left : uint8_t { NOTHING, MASKED, EVERYTHING };
+
 struct Operand {
     gl_matrix source; // lines by k, so b is transposed
     int lines, tiles;
@@ -42,13 +49,14 @@ struct Operand {
 struct Panel {
     Operand a, b;
     gl_epilogue epilogue; // indexed by product
-    gl_split_access access;
+    gl_tile_access access;
     int k, steps, slices; // every slice has `steps` steps, the last one padded with zeros
     int products;
     gl_wide_divisor per_matrix; // the products of one matrix: `slices`
-    hopper::Bands tiles;
-    uint8_t *guarded; // [tile]: whether its masks were written
-    uint32_t *masks;  // [tile][TILE][TILE / 32]: the outputs left for the repair kernel
+    Bands tiles;
+    bool wary;       // as in the plan
+    Left *left;      // [tile]
+    uint32_t *masks; // [tile][TILE][TILE / 32]: the outputs to redo, in a MASKED tile
 
     __device__ int matrix_of(unsigned product) const {
         return gl_wide_quotient(product, &per_matrix);

@@ -1,6 +1,7 @@
 #include "cuda/split/plan.h"
 
-#include "cuda/tuning/tuning.h"
+#include "cuda/cublas/plan.h"
+#include "cuda/tuning/timing.h"
 
 static const int64_t MAX_DEPTH = 1 << 24; /* of a panel */
 /* The split pass reads a slice of at most this length once, and a longer one twice. */
@@ -8,25 +9,6 @@ static const int64_t RESIDENT_SLICE = 4096;
 static const int64_t MIN_SLICE = 128, MAX_SLICES = 512;
 /* A panel this many times deeper than it is wide gives up depth rather than width. */
 static const int64_t DEEP_PANEL = 8;
-
-static bool is_in_packets(gl_matrix x) {
-    return x.cs == 1 && x.rs % 4 == 0 && x.bs % 4 == 0 &&
-           (uintptr_t)x.data % (uintptr_t)(4 * gl_dtype_size(x.dtype)) == 0;
-}
-
-static bool addend_suits_packets(gl_matrix x) {
-    return !gl_varies_both_ways(x) || is_in_packets(x);
-}
-
-static bool is_float64(gl_matrix x) { return x.data && x.dtype == GL_F64; }
-
-gl_split_access gl_split_access_for(const gl_epilogue *e) {
-    if (e->out.cs != 1 || is_float64(e->out) || is_float64(e->c) || is_float64(e->bias))
-        return GL_SPLIT_ELEMENTS;
-    return is_in_packets(e->out) && addend_suits_packets(e->c) && addend_suits_packets(e->bias)
-               ? GL_SPLIT_PACKETS
-               : GL_SPLIT_ROWS;
-}
 
 static int64_t tiles_in(int64_t length) { return gl_ceil_div(length, GL_SPLIT_TILE); }
 
@@ -64,34 +46,36 @@ static void lay_out(const gl_gemm_problem *p, gl_split_plan *plan) {
     at->total = reserve(plan, plan->k < p->k ? sum_bytes : 0);
 }
 
-static double larger(double x, double y) { return x > y ? x : y; }
+static int64_t waves_of(const gl_split_plan *plan) {
+    return gl_ceil_div(tile_count(plan) * slices_in(plan), plan->multiprocessors);
+}
 
-static double split_time(const gl_gemm_problem *p, const gl_split_costs *c,
-                         const gl_split_plan *plan) {
-    int64_t slices = slices_in(plan), steps = plan->slice / GL_SPLIT_STEP;
-    int64_t lines = line_count(plan, p->a, plan->m) + line_count(plan, p->b, plan->n);
-    double passes = 3 - (double)RESIDENT_SLICE / (double)gl_max(plan->slice, RESIDENT_SLICE);
-    int64_t waves = gl_ceil_div(tile_count(plan) * slices, plan->multiprocessors);
-    bool slow = plan->slice >= p->k && gl_split_access_for(&p->epilogue) == GL_SPLIT_ELEMENTS;
-    double store = slow ? c->slow_store : c->store;
-    double time = c->panel + store / 4 + (double)(lines * plan->slice * 4) * passes / c->byte_rate +
-                  (double)(waves - 1) * larger((double)steps * c->step, store) +
-                  (double)steps * c->step;
-    if (plan->slice < p->k)
-        time += c->reduce +
-                (double)((slices + 1) * plan->batch * plan->m * plan->n * 4) / c->reduce_byte_rate;
-    return time * (double)gl_ceil_div(p->batch, plan->batch) * (double)gl_ceil_div(p->m, plan->m) *
+static double panel_count(const gl_gemm_problem *p, const gl_split_plan *plan) {
+    return (double)gl_ceil_div(p->batch, plan->batch) * (double)gl_ceil_div(p->m, plan->m) *
            (double)gl_ceil_div(p->n, plan->n) * (double)gl_ceil_div(p->k, plan->k);
 }
 
-double gl_sgemm_microseconds(const gl_gemm_problem *p, const gl_gpu *gpu) {
-    const gl_split_costs *c = &gpu->tuning->split;
-    double m = (double)p->m, n = (double)p->n, k = (double)p->k, batch = (double)p->batch;
-    double elements = m * k * (p->a.bs ? batch : 1) + k * n * (p->b.bs ? batch : 1) + m * n * batch;
-    double arithmetic = 2 * m * n * k * batch / (c->sgemm_flop_rate * gpu->multiprocessors);
-    double memory = 4 * elements / c->sgemm_byte_rate;
-    /* Half of the shorter of the two is hidden behind the longer. */
-    return c->sgemm + (arithmetic + memory + larger(arithmetic, memory)) / 2;
+static double split_time(const gl_gemm_problem *p, const gl_tuning *t, const gl_split_plan *plan) {
+    const gl_split_costs *c = &t->split;
+    int64_t slices = slices_in(plan), steps = plan->slice / GL_SPLIT_STEP;
+    int64_t lines = line_count(plan, p->a, plan->m) + line_count(plan, p->b, plan->n);
+    double passes = 3 - (double)RESIDENT_SLICE / (double)gl_max(plan->slice, RESIDENT_SLICE);
+    bool slow = plan->slice >= p->k && gl_tile_access_for(&p->epilogue) == GL_TILE_ELEMENTS;
+    bool smooth = plan->slice >= p->k && p->epilogue.activation > GL_RELU;
+    double store = (slow ? c->slow_store : c->store) + smooth * c->activation;
+    double time = c->panel + store / 4 + (double)(lines * plan->slice * 4) * passes / c->byte_rate +
+                  (double)(waves_of(plan) - 1) * fmax((double)steps * c->step, store) +
+                  (double)steps * c->step;
+    gl_gemm_problem panel = gl_gemm_block(p, 0, 0, 0, plan->batch, plan->m, plan->n);
+    if (plan->slice < p->k) time += gl_reduce_microseconds(&panel, slices, t);
+    return time * panel_count(p, plan);
+}
+
+/* Of guarding and redoing every tile, as data of very wide range needs. */
+static double repair_time(const gl_gemm_problem *p, const gl_tuning *t, const gl_split_plan *plan) {
+    const gl_fused_kernel_costs *c = &t->fused.kernels[false][true];
+    double tile = (double)plan->slice / GL_SPLIT_STEP * c->step + c->tile + t->split.guard;
+    return panel_count(p, plan) * (double)waves_of(plan) * tile;
 }
 
 /* Takes the panel in `plan` with k in about `slices` slices, if that fits and beats `best`. */
@@ -101,7 +85,7 @@ static void consider(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan 
     if (tile_count(&plan) * slices > GL_SPLIT_MAX_TILES) return;
     plan.slice = gl_round_up(gl_ceil_div(plan.k, slices), GL_SPLIT_STEP);
     lay_out(p, &plan);
-    plan.microseconds = split_time(p, &gpu->tuning->split, &plan);
+    plan.microseconds = split_time(p, gpu->tuning, &plan);
     if (plan.workspace_bytes <= gpu->memory_limit &&
         (!best->slice || plan.microseconds < best->microseconds))
         *best = plan;
@@ -165,17 +149,16 @@ bool gl_plan_split(const gl_gemm_problem *p, const gl_gpu *gpu, gl_regime regime
             return gl_decline(summary,
                               "the memory limit is too small for the split kernel's workspace");
 
+    const gl_split_costs *c = &gpu->tuning->split;
+    double worst = plan->microseconds + repair_time(&q, gpu->tuning, plan);
+    plan->wary = regime != GL_FORCED && worst > c->worst_case * gl_library_microseconds(&q, gpu);
     bool whole = plan->batch == q.batch && plan->m == q.m && plan->n == q.n && plan->k == q.k;
-    bool wins = plan->microseconds < gl_sgemm_microseconds(&q, gpu);
-    if (!wins)
-        summary->reason = whole ? "too small or too thin to repay splitting into float16 halves"
-                                : "the memory limit leaves panels too small to repay splitting";
-    else
+    if (regime != GL_FORCED)
         summary->reason =
             whole ? "three float16 tensor-core products give float32's accuracy faster"
                   : "three float16 tensor-core products give float32's accuracy faster, "
                     "in panels that fit the memory limit";
-    if (!wins && regime != GL_FORCED) return false;
+    summary->microseconds = plan->microseconds * (plan->wary ? c->caution : 1);
     summary->workspace_bytes = plan->workspace_bytes;
     return true;
 }

@@ -5,6 +5,7 @@
  * there are several, their sums are added in a fixed order. */
 #pragma once
 
+#include "cuda/device/hopper/access.h"
 #include "cuda/family.h"
 
 #ifdef __cplusplus
@@ -18,15 +19,6 @@ enum {
     GL_SPLIT_LINE_BYTES = 16      /* the statistics of one row of a, or column of b, in one slice */
 };
 
-/* How a tile's epilogue reaches `out`, and any addend that is not broadcast. */
-typedef enum {
-    GL_SPLIT_PACKETS, /* rows are contiguous and aligned: four elements an instruction */
-    GL_SPLIT_ROWS,    /* the rows of `out` are contiguous */
-    GL_SPLIT_ELEMENTS /* other strides, or float64: much slower */
-} gl_split_access;
-
-gl_split_access gl_split_access_for(const gl_epilogue *e);
-
 /* Where each array starts in the workspace, in bytes. */
 typedef struct {
     int64_t a_parts, b_parts; /* the float16 halves */
@@ -36,7 +28,9 @@ typedef struct {
 } gl_split_offsets;
 
 typedef struct {
-    bool transposed;        /* all below describes gl_gemm_transposed(p) */
+    bool transposed; /* all below describes gl_gemm_transposed(p) */
+    bool
+        wary; /* lossy data skips the float16 product, since cuBLAS would beat that plus a repair */
     int64_t batch, m, n, k; /* the largest panel */
     int64_t slice;          /* the length of a slice: a multiple of GL_SPLIT_STEP */
     int multiprocessors;
@@ -44,9 +38,6 @@ typedef struct {
     int64_t workspace_bytes;
     double microseconds; /* predicted */
 } gl_split_plan;
-
-/* What cuBLAS is predicted to take. */
-double gl_sgemm_microseconds(const gl_gemm_problem *p, const gl_gpu *gpu);
 
 /* It cannot run without wgmma, at precision 'ieee', for float64 sums, or when even the smallest
  * panel exceeds the memory limit. */

@@ -1,25 +1,31 @@
-// Redoes the outputs that the guard doubted, from the caller's operands and in float64, which has
-// room for the range of any float32 product and follows IEEE rules for infinities.
+// Redoes the outputs that the guard doubted, from the caller's operands.
 //
-// A tile with a few such outputs gets a dot product for each. One with many is multiplied again
-// on the float64 tensor cores, which are about as fast as plain float32 arithmetic.
-#include "cuda/device/epilogue.cuh"
+// A tile with a few such outputs gets a float64 dot product for each. One with many is multiplied
+// again as the fused kernel would, which keeps the whole range of float32.
 #include "cuda/device/fetch.cuh"
-#include "cuda/device/hopper/ptx.cuh"
+#include "cuda/fused/store.cuh"
+#include "cuda/fused/tile.cuh"
 #include "cuda/split/panel.cuh"
 
 namespace gl::split {
 namespace {
 
-constexpr int THREADS = TILE * TILE / 32, WARPS = THREADS / 32; // a thread for each word of a mask
-constexpr int MAX_DOTS = 128;                                   // more cost as much as a whole tile
-constexpr int DEPTH = 16, PITCH = DEPTH + 4;                    // the padding avoids bank conflicts
+using Shape = fused::Shape<TILE, false>;
+
+constexpr int THREADS = Shape::threads, WARPS = Shape::warps, ROW_WORDS = TILE / 32;
 
 struct Shared {
-    double a[2][TILE][PITCH], b[2][TILE][PITCH];
-    uint32_t mask[THREADS];
+    char buffers[Shape::shared_bytes];
+    uint64_t mask[THREADS];
     int dots[MAX_DOTS], count;
-    bool guarded[THREADS];
+    Left left[THREADS];
+};
+static_assert(sizeof Shared::mask == TILE * TILE / 8);
+
+struct Repair {
+    Panel panel;
+    fused::Source a, b;
+    gl_fused_route route;
 };
 
 // One tile as a problem of its own. Both operands are lines by k.
@@ -28,49 +34,42 @@ struct Work {
     gl_matrix a, b;
     int product, top, left, rows, columns, depth;
 
-    __device__ void finish(double sum, int row, int column) const {
-        finish_and_store(epilogue, float(sum), product, top + row, left + column);
+    __device__ void finish(float sum, int row, int column) const {
+        finish_and_store(epilogue, sum, product, top + row, left + column);
     }
 };
 
-// Reads a line N elements at a time, `Stride` apart, and gives zeros once it has run out.
-template <int N, int Stride> struct Reader {
-    const gl_matrix &from;
-    int64_t offset;
-    int left;
-    Fetched<float, N> fetched;
-
-    __device__ Reader(const gl_matrix &from, int line, int start, int depth)
-        : from(from), offset(offset_of(from, 0, line, start)), left(depth - start) {}
-
-    __device__ __forceinline__ void fetch() {
-        fetched.load(
-            from.data, from.dtype, [&](int i) { return offset + i * Stride * from.cs; },
-            [&](int i) { return i * Stride < left; });
-        offset += N * Stride * from.cs;
-        left -= N * Stride;
-    }
-
-    __device__ __forceinline__ void decode(float (&x)[N]) const { fetched.decode(from.dtype, x); }
-
-    __device__ __forceinline__ void widen_into(double *to) const {
-        float x[N];
-        decode(x);
-#pragma unroll
-        for (int i = 0; i < N; i++) to[i * Stride] = x[i];
-    }
-};
+// The shuffle makes the compiler work this out again, where keeping it would spill registers.
+__device__ __forceinline__ Work work_of(const Panel &panel, int index) {
+    Tile tile = panel.tiles.tile(__shfl_sync(WHOLE_WARP, index, 0));
+    int top = tile.row * TILE, left = tile.column * TILE;
+    return {panel.epilogue,
+            panel.source(panel.a, tile.product, top),
+            panel.source(panel.b, tile.product, left),
+            tile.product,
+            top,
+            left,
+            min(TILE, panel.a.lines - top),
+            min(TILE, panel.b.lines - left),
+            panel.depth(tile.product)};
+}
 
 __device__ void redo_output(const Work &work, int row, int column) {
-    constexpr int IN_FLIGHT = 16;
+    constexpr int IN_FLIGHT = 32;
     int lane = threadIdx.x % 32;
-    Reader<IN_FLIGHT, 32> of_a(work.a, row, lane, work.depth),
-        of_b(work.b, column, lane, work.depth);
     double sum = 0;
-    while (of_a.left > 0) {
+    for (int first = lane; first < work.depth; first += 32 * IN_FLIGHT) {
+        auto fetch = [&](const gl_matrix &x, int line) {
+            Fetched<float, IN_FLIGHT> fetched;
+            int64_t offset = offset_of(x, 0, line, first);
+            fetched.load(
+                x.data, x.dtype, [&](int i) { return offset + i * 32 * x.cs; },
+                [&](int i) { return i * 32 < work.depth - first; });
+            return fetched;
+        };
+        auto of_a = fetch(work.a, row), of_b = fetch(work.b, column);
         float a[IN_FLIGHT], b[IN_FLIGHT];
-        of_a.fetch(), of_b.fetch();
-        of_a.decode(a), of_b.decode(b);
+        of_a.decode(work.a.dtype, a), of_b.decode(work.b.dtype, b);
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) sum = fma(double(a[i]), double(b[i]), sum);
     }
@@ -78,98 +77,98 @@ __device__ void redo_output(const Work &work, int row, int column) {
     if (lane == 0) work.finish(sum, row, column);
 }
 
-// Each warp sums 32 x 32 outputs, while the next DEPTH elements of each line are on their way.
-__device__ void redo_tile(const Work &work, Shared &shared) {
-    int warp = threadIdx.x / 32, line = threadIdx.x / 4, quad = line % 8, place = threadIdx.x % 4;
-    int top = warp / 4 * 32 + quad, left = warp % 4 * 32;
-    double sums[2][4][4] = {};
-    Reader<DEPTH / 4, 4> of_a(work.a, min(line, work.rows - 1), place, work.depth);
-    Reader<DEPTH / 4, 4> of_b(work.b, min(line, work.columns - 1), place, work.depth);
-    auto fill = [&](int side) {
-        of_a.widen_into(&shared.a[side][line][place]),
-            of_b.widen_into(&shared.b[side][line][place]);
-        of_a.fetch(), of_b.fetch();
+// Whether a line has an infinity, or an element of about 2^80. A barrier.
+__device__ __forceinline__ bool may_overflow(const Panel &panel, const Work &work) {
+    int i = threadIdx.x % TILE;
+    Line line =
+        threadIdx.x < TILE
+            ? panel.statistics(panel.a, work.product, 0)[work.top + min(i, work.rows - 1)]
+            : panel.statistics(panel.b, work.product, 0)[work.left + min(i, work.columns - 1)];
+    return fused::in_any_thread(line.unscale > 0x1p64f || isinf(line.lossy));
+}
+
+__device__ __forceinline__ void redo_tile(const Repair &repair, int index, bool masked,
+                                          Shared &shared) {
+    const Panel &panel = repair.panel;
+    auto factors = [&] {
+        Work work = work_of(panel, index);
+        return fused::Factors{static_cast<const char *>(work.a.data),
+                              static_cast<const char *>(work.b.data), work.rows, work.columns,
+                              work.depth};
     };
-    auto multiply = [&](int side, int at) {
-        double a[2][4];
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            a[i / 4][i % 4] =
-                shared.a[side][top + i / 4 * 16 + i % 2 * 8][at + place + i % 4 / 2 * 4];
-#pragma unroll
-        for (int j = 0; j < 4; j++) {
-            const double *from = &shared.b[side][left + 8 * j + quad][at + place];
-            double b[2] = {from[0], from[4]};
-            ptx::mma(sums[0][j], a[0], b);
-            ptx::mma(sums[1][j], a[1], b);
-        }
-    };
-    of_a.fetch(), of_b.fetch();
-    fill(0);
-    for (int left_of_k = work.depth, side = 0; left_of_k > 0; left_of_k -= DEPTH, side ^= 1) {
-        __syncthreads();
-        multiply(side, 0);
-        fill(side ^ 1);
-        multiply(side, 8);
-    }
-    // Indexing this copy at run time keeps the epilogue's code out of an unrolled loop.
-    float rounded[32];
-#pragma unroll
-    for (int i = 0; i < 32; i++) rounded[i] = float(sums[i / 16][i / 4 % 4][i % 4]);
+    float sum[Shape::sums];
+    uint32_t memory = shared_address(shared.buffers);
+    fused::multiply_tile<Shape>(sum, repair.a, repair.b, factors, memory,
+                                may_overflow(panel, work_of(panel, index)));
+    Work work = work_of(panel, index);
+    if (!masked || work.epilogue.c.data != work.epilogue.out.data)
+        return fused::store_tile<Shape>(
+            sum, work.epilogue, repair.route,
+            {work.product, work.top, work.left, work.rows, work.columns}, memory);
+    // The guard has stored the other outputs, and so overwritten their `c`.
+    int warp = warp_index(), lane = threadIdx.x % 32;
+    fused::Staged<Shape> staged(sum, memory, warp);
 #pragma unroll 1
-    for (int i = 0; i < 32; i++) {
-        int row = top + i / 16 * 16 + i % 4 / 2 * 8, column = i / 4 % 4 * 8 + 2 * place + i % 2;
-        if (shared.mask[(row * TILE + left) / 32] >> column & 1)
-            work.finish(rounded[i], row, left + column);
+    for (int i = 0; i < fused::SQUARE * ROW_WORDS; i++) {
+        int row = i / ROW_WORDS, column = i % ROW_WORDS * 32 + lane;
+        if (reinterpret_cast<uint32_t *>(shared.mask)[warp * fused::SQUARE * ROW_WORDS + i] >>
+                lane &
+            1)
+            work.finish(shared_at<float>(staged.at(row, column)), warp * fused::SQUARE + row,
+                        column);
     }
 }
 
-__device__ void repair_tile(const Panel &panel, int index, Shared &shared) {
-    Tile tile = panel.tiles.tile(index);
-    int top = tile.row * TILE, left = tile.column * TILE;
-    Work work = {panel.epilogue,
-                 panel.source(panel.a, tile.product, top),
-                 panel.source(panel.b, tile.product, left),
-                 tile.product,
-                 top,
-                 left,
-                 min(TILE, panel.a.lines - top),
-                 min(TILE, panel.b.lines - left),
-                 panel.depth(tile.product)};
-    int first = threadIdx.x * 32;
-    uint32_t word =
-        first / TILE < work.rows ? panel.masks[int64_t(index) * THREADS + threadIdx.x] : 0;
-    if (!__syncthreads_or(word != 0)) return;
+// Fills in `shared` for a masked tile, and returns how many of its outputs are doubted.
+__device__ __forceinline__ int list_doubted(const Panel &panel, int index, int rows,
+                                            Shared &shared) {
+    int first = threadIdx.x * 64;
+    const uint64_t *masks =
+        reinterpret_cast<const uint64_t *>(panel.masks) + int64_t(index) * THREADS;
+    uint64_t word = first / TILE < rows ? masks[threadIdx.x] : 0;
+    if (!fused::in_any_thread(word != 0)) return 0;
     shared.mask[threadIdx.x] = word;
     if (threadIdx.x == 0) shared.count = 0;
     __syncthreads();
     // The list's order varies from run to run, but no output depends on it.
-    for (int slot = word ? atomicAdd(&shared.count, __popc(word)) : 0; word && slot < MAX_DOTS;
+    for (int slot = word ? atomicAdd(&shared.count, __popcll(word)) : 0; word && slot < MAX_DOTS;
          word &= word - 1)
-        shared.dots[slot++] = first + __ffs(word) - 1;
+        shared.dots[slot++] = first + __ffsll(word) - 1;
     __syncthreads();
-    if (shared.count > MAX_DOTS)
-        redo_tile(work, shared);
+    return shared.count;
+}
+
+__device__ __forceinline__ void repair_tile(const Repair &repair, int index, bool masked,
+                                            Shared &shared) {
+    const Panel &panel = repair.panel;
+    Work work = work_of(panel, index);
+    int count = masked ? list_doubted(panel, index, work.rows, shared) : TILE * TILE;
+    if (__any_sync(WHOLE_WARP, count > MAX_DOTS))
+        redo_tile(repair, index, masked, shared);
     else
-        for (int i = threadIdx.x / 32; i < shared.count; i += WARPS)
+        for (int i = threadIdx.x / 32; i < count; i += WARPS)
             redo_output(work, shared.dots[i] / TILE, shared.dots[i] % TILE);
 }
 
-__global__ void __launch_bounds__(THREADS, 1) repair_kernel(const __grid_constant__ Panel panel) {
-    extern __shared__ __align__(16) char memory[];
+__global__ void __launch_bounds__(THREADS, 1) repair_kernel(const __grid_constant__ Repair repair) {
+    extern __shared__ __align__(1024) char memory[];
+    const Panel &panel = repair.panel;
     Shared &shared = *reinterpret_cast<Shared *>(memory);
     follow_previous_kernel();
     // Usually no tile is guarded, so a block looks at many of its tiles at once.
     for (int first = blockIdx.x; first < panel.tiles.count; first += THREADS * gridDim.x) {
         int own = first + threadIdx.x * gridDim.x;
-        bool guarded = own < panel.tiles.count && panel.guarded[own];
-        if (!__syncthreads_or(guarded)) continue;
-        shared.guarded[threadIdx.x] = guarded;
+        Left left = own < panel.tiles.count ? panel.left[own] : NOTHING;
+        if (!fused::in_any_thread(left)) continue;
+        shared.left[threadIdx.x] = left;
         __syncthreads();
         for (int i = 0, index = first; i < THREADS && index < panel.tiles.count;
              i++, index += gridDim.x)
-            if (shared.guarded[i]) repair_tile(panel, index, shared);
+            if (__any_sync(WHOLE_WARP, shared.left[i]))
+                repair_tile(repair, index, __any_sync(WHOLE_WARP, shared.left[i] == MASKED),
+                            shared);
     }
+    fused::await_stores();
 }
 
 } // namespace
@@ -177,13 +176,18 @@ __global__ void __launch_bounds__(THREADS, 1) repair_kernel(const __grid_constan
 cudaError_t repair(const Panel &panel, int multiprocessors, cudaStream_t stream) {
     // The dot products' scattered loads need room in L1, which the last kernel gave to shared
     // memory.
-    constexpr int SHARED_PERCENT = 40;
+    constexpr int SHARED_PERCENT = 70;
     if (cudaError_t error = cudaFuncSetAttribute(
             repair_kernel, cudaFuncAttributePreferredSharedMemoryCarveout, SHARED_PERCENT))
         return error;
+    auto source = [&](const Operand &x) {
+        return fused::Source::of(x.source, x.lines, panel.k, false);
+    };
     int blocks = gl_min(panel.tiles.count, multiprocessors);
-    return launch(repair_kernel, {blocks, THREADS, sizeof(Shared), sizeof(Shared), true}, stream,
-                  panel);
+    return launch(
+        repair_kernel, {blocks, THREADS, sizeof(Shared), sizeof(Shared), true}, stream,
+        Repair{panel, source(panel.a), source(panel.b),
+               gl_fused_route_for(&panel.epilogue, panel.products, panel.a.lines, panel.b.lines)});
 }
 
 } // namespace gl::split

@@ -109,5 +109,6 @@ gl_summary gl_choose_symv(const gl_symv_problem *p, const gl_gpu *gpu, const cha
         *plan = (gl_symv_plan){.route = GL_SYMV_REFERENCE, .reason = "it was asked for"};
     else
         gl_plan_symv(p, gpu, plan);
-    return (gl_summary){kernel ? "reference" : "symv", plan->reason, plan->workspace_bytes, 0, 0};
+    return (gl_summary){kernel ? "reference" : "symv", plan->reason,
+                        .workspace_bytes = plan->workspace_bytes};
 }

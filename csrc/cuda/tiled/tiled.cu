@@ -190,7 +190,7 @@ Operand operand_of(const gl_gemm_problem &p, gl_matrix x, int64_t length) {
     bool along_k = length == 1 || (p.k > 1 && gl_abs(x.cs) < gl_abs(x.rs));
     gl_matrix lines = along_k ? x : gl_matrix_transposed(x);
     bool packed = x.dtype == gl_gemm_sum_dtype(&p) &&
-                  has_packed_quads(lines, p.batch, along_k ? length : p.k);
+                  gl_has_packed_quads(lines, p.batch, along_k ? length : p.k);
     int64_t size = gl_dtype_size(x.dtype);
     return {static_cast<const char *>(x.data),
             length,

@@ -9,17 +9,29 @@ static gl_form form_of(const gl_gemm_problem *p) {
     return gl_max(p->m, p->n) <= GL_SHORT_SIDE ? GL_GRAM : GL_THIN;
 }
 
-static bool is_aligned(gl_matrix x, int64_t rows, int64_t cols, unsigned bytes) {
+static bool is_aligned(gl_matrix x, int64_t rows, int64_t cols, int64_t bytes) {
     int64_t leading = rows == 1 || cols == 1 ? 0 : x.cs == 1 ? x.rs : x.cs;
-    return ((uintptr_t)x.data | (uintptr_t)(leading * gl_dtype_size(x.dtype))) % bytes == 0;
+    return ((uintptr_t)x.data | (uintptr_t)(leading * gl_dtype_size(x.dtype))) % (uintptr_t)bytes ==
+           0;
+}
+
+static bool inputs_are_aligned(const gl_gemm_problem *p, int64_t bytes) {
+    return is_aligned(p->a, p->m, p->k, bytes) && is_aligned(p->b, p->k, p->n, bytes);
+}
+
+gl_library_code gl_half_code_for(const gl_gemm_problem *p) {
+    gl_matrix out = p->epilogue.out;
+    if (inputs_are_aligned(p, GL_CHUNK_BYTES) && is_aligned(out, p->m, p->n, GL_CHUNK_BYTES))
+        return GL_CODE_TENSOR;
+    return inputs_are_aligned(p, 4) && is_aligned(out, p->m, p->n, 2 * gl_dtype_size(out.dtype))
+               ? GL_CODE_PAIRS
+               : GL_CODE_ELEMENTS;
 }
 
 static gl_rival find_rival(const gl_gemm_problem *p) {
     if (p->a.dtype == GL_F64) return GL_DOUBLE;
     if (p->a.dtype == GL_F32 && p->precision != GL_PRECISION_TF32) return GL_SINGLE;
-    if (is_aligned(p->a, p->m, p->k, 16) && is_aligned(p->b, p->k, p->n, 16) &&
-        is_aligned(p->epilogue.out, p->m, p->n, 16))
-        return GL_TENSOR;
+    if (gl_half_code_for(p) == GL_CODE_TENSOR) return GL_TENSOR;
     return p->a.dtype == GL_F32 ? GL_SINGLE : GL_UNALIGNED;
 }
 
@@ -38,8 +50,7 @@ static bool batch_beats_cublas(const gl_gemm_problem *p, const gl_crossovers *at
 
 /* Whether cuBLAS, without tensor cores, can still load two elements at once. */
 static bool has_pairs(const gl_gemm_problem *p, gl_rival against) {
-    return against == GL_UNALIGNED && is_aligned(p->a, p->m, p->k, 4) &&
-           is_aligned(p->b, p->k, p->n, 4);
+    return against == GL_UNALIGNED && inputs_are_aligned(p, 4);
 }
 
 /* Past 8 rows, a thin product in boxes is bound by our instructions, and cuBLAS often draws
@@ -87,15 +98,46 @@ static bool few_rows_beat_cublas(const gl_gemm_problem *p, const gl_crossovers *
     return p->k >= least_k[width > 8] && elements >= at->few_rows_elements;
 }
 
-gl_regime gl_regime_of(const gl_gemm_problem *p, const gl_gpu *gpu) {
-    if (p->a.dtype != p->b.dtype || gl_min(p->m, p->n) > GL_SHORT_SIDE) return GL_GENERAL;
+/* Whether a block can hold a matrix's inputs. */
+static bool fits_a_box(const gl_gemm_problem *p, const gl_gpu *gpu) {
+    return p->k <= gpu->tuning->box.short_k / (p->m + p->n) / gl_dtype_size(p->a.dtype);
+}
+
+/* Of a batch whose m and n are short, and whose k is not. */
+static gl_regime deep_batch_regime(const gl_gemm_problem *p, const gl_gpu *gpu, gl_rival against) {
+    const gl_crossovers *at = &gpu->tuning->crossover;
+    const gl_deep_crossovers *deep = &at->deep[against];
+    int64_t outputs = p->m * p->n, all = p->batch * outputs;
+    bool is_many = p->batch >= deep->many_matrices;
+    if (p->k <= deep->streamed_k && (p->m + p->n) * p->k <= deep->direct_inputs &&
+        all <= (outputs <= deep->few_outputs ? deep->direct_few_outputs : deep->direct_outputs))
+        return GL_LITTLE_WORK;
+    if (is_many && p->k <= deep->boxed_k && fits_a_box(p, gpu) && batch_beats_cublas(p, at))
+        return GL_SMALL_MATRICES;
+    if (p->k <= MEDIUM_K) return GL_GENERAL;
+    bool are_dots = p->a.cs == 1 && p->b.rs == 1; /* for which cuBLAS has a kernel */
+    bool streams = (all <= deep->direct_outputs && p->k > deep->streamed_k) ||
+                   (is_many && outputs <= deep->streamed_outputs && !are_dots) ||
+                   (p->k > deep->streamed_k && gl_streaming_pays(p, gpu));
+    return streams ? GL_SMALL_RESULT : GL_GENERAL;
+}
+
+static gl_regime short_sided_regime(const gl_gemm_problem *p, const gl_gpu *gpu) {
+    if (p->a.dtype != p->b.dtype) return GL_GENERAL;
     const gl_crossovers *at = &gpu->tuning->crossover;
     gl_rival against = find_rival(p);
-    if (is_little_work(p, at, against)) return GL_LITTLE_WORK;
+    int64_t longer = gl_max(p->m, p->n);
+    bool is_short = gl_min(p->m, p->n) <= GL_SHORT_SIDE;
+    if (is_short && is_little_work(p, at, against)) return GL_LITTLE_WORK;
+    if (longer > GL_SHORT_SIDE && gl_max(longer, p->k) <= at->small_side[against] &&
+        batch_beats_cublas(p, at))
+        return GL_SMALL_MATRICES;
+    if (!is_short) return GL_GENERAL;
 
     gl_form shape = form_of(p);
-    if (gl_max(p->m, p->n) <= GL_SHORT_SIDE &&
-        p->k <= gpu->tuning->box.short_k / (p->m + p->n) / gl_dtype_size(p->a.dtype) &&
+    if (longer <= GL_SHORT_SIDE && shape > GL_TALL && p->batch > 1 && gpu->has_cublas)
+        return deep_batch_regime(p, gpu, against);
+    if (longer <= GL_SHORT_SIDE && fits_a_box(p, gpu) &&
         (p->batch >= at->many_matrices || shape <= GL_MEDIUM))
         return !gpu->has_cublas || batch_beats_cublas(p, at) ? GL_SMALL_MATRICES : GL_GENERAL;
     if (shape == GL_THIN && p->batch == 1 && gl_min(p->m, p->n) <= GL_FEW_ROWS)
@@ -105,4 +147,10 @@ gl_regime gl_regime_of(const gl_gemm_problem *p, const gl_gpu *gpu) {
     return shape <= GL_MEDIUM ? GL_SMALL_OPERAND
            : shape == GL_GRAM ? GL_SMALL_RESULT
                               : GL_ONE_SHORT_SIDE;
+}
+
+gl_regime gl_regime_of(const gl_gemm_problem *p, const gl_gpu *gpu) {
+    gl_regime regime = short_sided_regime(p, gpu);
+    bool is_narrow = gl_min(p->m, p->n) <= gpu->tuning->crossover.narrow_side;
+    return regime == GL_GENERAL && is_narrow && gpu->has_cublas ? GL_NARROW : regime;
 }

@@ -13,12 +13,25 @@ typedef enum { GL_TALL, GL_MEDIUM, GL_THIN, GL_GRAM, GL_FORMS } gl_form;
 
 enum { GL_WIDTHS = 5, GL_NEVER = -1 };
 
+/* For a batch whose m and n are short, and whose k is not. Inputs count a matrix's elements. */
+typedef struct {
+    int64_t direct_inputs,
+        direct_outputs; /* up to which `direct` wins; the outputs are a batch's */
+    int64_t few_outputs, direct_few_outputs; /* the latter holds if a matrix has up to the former */
+    int64_t many_matrices, boxed_k; /* from which, and up to which, blocks take them whole */
+    int64_t streamed_outputs;       /* of each of so many, up to which streaming wins */
+    int64_t streamed_k;             /* from which it wins with few */
+} gl_deep_crossovers;
+
 /* Where our kernels for short sides beat cuBLAS. */
 typedef struct {
     /* Of operands, from which streaming wins, where the shorter of m and n is up to 1, 4, 8, 16
      * and 32. */
     double megabytes[GL_FORMS][GL_RIVALS][GL_WIDTHS];
     int64_t direct_multiplications[GL_RIVALS], direct_vector_multiplications; /* at most */
+    int64_t small_side[GL_RIVALS]; /* up to which a batch's matrices are taken whole, from 32 on */
+    gl_deep_crossovers deep[GL_RIVALS];
+    int64_t narrow_side;      /* up to which cuBLAS has special kernels, whose time is unknown */
     int64_t long_k;           /* from which streaming k makes up for a block's start and end */
     int64_t many_matrices;    /* from which cuBLAS's cost for each outweighs our later start */
     int64_t dense_f64_volume; /* m n k from which cuBLAS's float64 tensor cores win a batch */
@@ -50,20 +63,74 @@ typedef struct {
     int64_t sums_per_unit;   /* likewise the bytes of the slices' sums, for each multiprocessor */
 } gl_few_rows_costs;
 
-/* In microseconds, and bytes or operations in each. */
+/* The families that compete by predicted time have costs in microseconds, and rates of bytes or
+ * multiply-adds in each. */
 typedef struct {
     double panel;             /* three launches, and filling and draining the pipeline */
     double step;              /* one tile, one step of k */
     double store, slow_store; /* one tile's epilogue, and the same element by element */
-    double byte_rate, reduce, reduce_byte_rate; /* of the split pass; of adding the slices */
-    /* cuBLAS near its best, so that a predicted win is a safe one. */
-    double sgemm, sgemm_byte_rate, sgemm_flop_rate; /* the last for each multiprocessor */
+    double activation;        /* more for a smooth one */
+    double byte_rate;         /* of the split pass */
+    double guard;             /* of one tile */
+    /* If a whole repair would make it take `worst_case` times as long as cuBLAS, the plan is wary,
+     * and its time counts `caution` times. */
+    double worst_case, caution;
 } gl_split_costs;
+
+typedef struct {
+    double start, step, byte_rate;
+    double store[3], activation; /* of a tile, by its gl_tile_access; and more for a smooth one */
+    double addend;               /* more for one that is not broadcast */
+} gl_bulk_costs;
+
+typedef struct {
+    double step, tile; /* for a block that has a multiprocessor to itself */
+    double unpacked,
+        epilogue;    /* more for each step of such an operand, and for a general epilogue */
+    double crowding; /* the share by which each further block slows it */
+    double skipped;  /* the share that lines outside the matrix save */
+    double byte_rate;
+} gl_fused_kernel_costs;
+
+typedef struct {
+    gl_fused_kernel_costs kernels[2][2]; /* by whether inputs have 16 bits, and tiles are large */
+    double start, merge;                 /* of a launch, and of adding slices in a cluster */
+    double unpacked_memory;              /* the share more that each such operand takes of memory */
+    double half_step;     /* the share of a step that is saved if k ends early in it */
+    double turned;        /* more for each step, if a's columns are contiguous */
+    double without_wgmma; /* a factor, which is an estimate */
+} gl_fused_costs;
+
+typedef struct {
+    double start, byte_rate;
+} gl_reduce_costs;
+
+/* cuBLAS's float32 code, and its 16-bit code that loads 16 bytes, 4 or 2 at a time. */
+typedef enum {
+    GL_CODE_SINGLE,
+    GL_CODE_TENSOR,
+    GL_CODE_PAIRS,
+    GL_CODE_ELEMENTS,
+    GL_CODES
+} gl_library_code;
+
+typedef struct {
+    double start, rate, byte_rate;    /* `rate` is for each multiprocessor */
+    double tile_k;                    /* the length of k that costs as much as starting a tile */
+    double narrow_tiles, small_tiles; /* how much slower 64 x 32 and 32 x 32 are than larger ones */
+    double per_k;                     /* one block's walk along k */
+    double reduce, shared_k;          /* without a batch, it may share k out and add the parts */
+    /* A factor that makes a predicted win a safe one; and the same for many matrices, whose time is
+     * easier to predict. */
+    double favour, batch_favour;
+} gl_library_costs;
 
 typedef struct {
     /* Padding an operand costs a launch and a pass, which pays from this many multiply-adds in all,
      * and this many for each element moved. */
     double pad_from_work, pad_from_intensity;
+    double pad_pairs_from_intensity; /* where cuBLAS can load two elements at once anyway */
+    double pass, pass_byte_rate;     /* of filling a buffer and reading it again, in microseconds */
     double bytes_per_second, multiplications_per_second; /* the rest weigh a skewed batch */
     double batch_slowdown, extra_launch_seconds, l2_share;
     int64_t rows_for_sectors; /* in a class, from which it starts on whole sectors */
@@ -75,6 +142,10 @@ typedef struct gl_tuning {
     gl_box_sizes box;
     gl_few_rows_costs few_rows;
     gl_split_costs split;
+    gl_bulk_costs bulk;
+    gl_fused_costs fused;
+    gl_reduce_costs reduce;
+    gl_library_costs library[GL_CODES];
     gl_cublas_costs cublas;
     int64_t direct_threads;    /* lanes share outputs until there are about this many */
     int64_t large_tiles;       /* of `tiled`: fewer leave too much of the card idle */

@@ -1,11 +1,13 @@
 // A persistent, warp-specialised wgmma kernel, for any product that supplies the parts below.
 //
 // One warp copies steps of the operands into the ring. Two warpgroups multiply them, 64 rows of the
-// tile each, and leave the sums in shared memory, from where three more warps store them while the
+// tile each, and leave the sums in shared memory, from where further warps store them while the
 // next tile is multiplied. Blocks run in pairs, so an operand that both need is read from L2 once.
 //
 // A Product has:
+//   STORING_WARPS                3, which leaves 208 registers for multiplying; or 7 or 11
 //   schedule(), steps()          its tiles, and the steps in each
+//   gives_up()                   whether to end at once; the same in every thread of the grid
 //   copier(own, partners)        for fill_ring
 //   multiply(sum, ring, group)   sets a thread's sums of one tile, by consume_tile
 //   epilogue(index, warp, warps) an object for one of the warps that share a tile, made while that
@@ -19,9 +21,8 @@
 
 namespace gl::hopper {
 
-// With no next tile to multiply, the multiplying warps help to store the last one.
-constexpr int STORING_WARPS = 3, LAST_STORING_WARPS = STORING_WARPS + MULTIPLYING_WARPS;
-constexpr int THREADS = (LAST_STORING_WARPS + 1) * 32;
+template <class Product>
+constexpr int THREADS = (MULTIPLYING_WARPS + Product::STORING_WARPS + 1) * 32;
 
 struct Shared {
     Stages stages;
@@ -30,8 +31,12 @@ struct Shared {
 };
 
 template <class Product>
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(THREADS<Product>, 1)
     product_kernel(const __grid_constant__ Product product) {
+    // With no next tile to multiply, the multiplying warps help to store the last one.
+    constexpr int STORING_WARPS = Product::STORING_WARPS;
+    constexpr int LAST_STORING_WARPS = STORING_WARPS + MULTIPLYING_WARPS;
+    constexpr bool SHIFTS_REGISTERS = STORING_WARPS == 3;
     extern __shared__ __align__(1024) char memory[];
     float *sums = reinterpret_cast<Shared *>(memory)->sums;
     Ring ring = {shared_address(memory)};
@@ -46,12 +51,13 @@ __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
     ptx::await_published_barriers();
     follow_previous_kernel();
+    if (product.gives_up()) return;
 
     const auto &schedule = product.schedule();
     int warp = warp_index(), index = blockIdx.x;
     uint32_t parity = 0;
     if (warp < MULTIPLYING_WARPS) {
-        ptx::grow_registers<208>();
+        if constexpr (SHIFTS_REGISTERS) ptx::grow_registers<208>();
         ptx::forget(ring.base); // or the main loop works it out again at each step
         for (;; index += gridDim.x, parity ^= 1) {
             float sum[64];
@@ -61,10 +67,9 @@ __global__ void __launch_bounds__(THREADS, 1)
             ptx::arrive(sums_full);
             if (is_last(index, schedule.count)) break;
         }
-        ptx::sync_warpgroup(warp / 4);
-        ptx::shrink_registers<88>();
+        if constexpr (SHIFTS_REGISTERS) ptx::sync_warpgroup(warp / 4), ptx::shrink_registers<88>();
     } else {
-        ptx::shrink_registers<88>();
+        if constexpr (SHIFTS_REGISTERS) ptx::shrink_registers<88>();
         if (warp == LAST_STORING_WARPS) {
             auto copier = [&](Tile own, Tile partners) { return product.copier(own, partners); };
             if (threadIdx.x % 32 == 0) fill_ring(ring, schedule, product.steps(), copier);
@@ -87,7 +92,7 @@ template <class Product>
 cudaError_t launch_product(const Product &product, int multiprocessors, cudaStream_t stream) {
     int pairs =
         gl_min(gl_ceil_div(product.schedule().count, PAIR), gl_max(multiprocessors / PAIR, 1));
-    Launch shape = {pairs * PAIR, THREADS, sizeof(Shared), sizeof(Shared), true, PAIR};
+    Launch shape = {pairs * PAIR, THREADS<Product>, sizeof(Shared), sizeof(Shared), true, PAIR};
     return launch(product_kernel<Product>, shape, stream, product);
 }
 

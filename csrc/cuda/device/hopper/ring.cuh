@@ -4,6 +4,7 @@
 
 #include "cuda/device/hopper/ptx.cuh"
 #include "cuda/device/hopper/schedule.cuh"
+#include "cuda/device/hopper/wgmma.cuh"
 
 namespace gl::hopper {
 
@@ -83,7 +84,8 @@ __device__ __forceinline__ void consume_tile(Ring &ring, int steps, int group, S
     };
 #pragma unroll 1
     for (int step = 0; step < steps; step++, ring.advance()) {
-        uint64_t a = ptx::describe(ring.a() + group * 64 * ROW_BYTES), b = ptx::describe(ring.b());
+        auto a = ptx::describe<ROW_BYTES>(ring.a() + group * 64 * ROW_BYTES),
+             b = ptx::describe<ROW_BYTES>(ring.b());
         ptx::wait(ring.full(), ring.parity);
         ptx::wgmma_begin();
         start(step, a, b);

@@ -6,6 +6,7 @@
 
 #include "cuda/device/epilogue.cuh"
 #include "cuda/device/fetch.cuh"
+#include "cuda/device/hopper/access.h"
 #include "cuda/device/hopper/ptx.cuh"
 #include "cuda/device/hopper/sums.cuh"
 
@@ -14,13 +15,13 @@ namespace gl::hopper {
 // One warp's share of a tile, as one of `warps`. Call load_addends, and then one kind of store.
 class TileStore {
   public:
-    // The result is m x n. `by_rows` says that its rows are contiguous and no type is float64;
-    // `in_packets`, that they are aligned too, as are those of any addend that is not broadcast.
+    // The result is m x n.
     __device__ __forceinline__ TileStore(const gl_epilogue &e, Tile tile, int m, int n,
-                                         bool by_rows, bool in_packets, int warp, int warps)
+                                         gl_tile_access access, int warp, int warps)
         : e(e), warp(warp), warps(warps), lane(threadIdx.x % 32), product(tile.product),
           top(tile.row * TILE), left(tile.column * TILE), rows(min(TILE, m - top)),
-          columns(min(TILE, n - left)), by_rows(by_rows), packed(in_packets && columns % 4 == 0) {}
+          columns(min(TILE, n - left)), by_rows(access != GL_TILE_ELEMENTS),
+          packed(access == GL_TILE_PACKETS && columns % 4 == 0) {}
 
     // This can run while the sums are being made. Every load, those of `load_more` included, is
     // issued before any is used: under a stream of stores each wait is long.

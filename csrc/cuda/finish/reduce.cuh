@@ -1,0 +1,21 @@
+// Adding, in a fixed order, the float32 tiles that blocks made from the slices of k.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "core/problem.h"
+
+namespace gl {
+
+// The epilogue that leaves the sums of `p` as they are, in rows padded to whole packets.
+inline gl_epilogue plain_sums(const gl_gemm_problem &p, void *data) {
+    int64_t pitch = gl_round_up(p.n, 4);
+    return {{}, {}, {data, pitch, 1, p.m * pitch, GL_F32}, 1, 0, GL_IDENTITY};
+}
+
+// Applies p's epilogue to the total of each matrix's `slices` plain sums, which follow one another
+// in `partials`, and of the one in `earlier` if that is not null. A slice has under 2^33 sums.
+cudaError_t reduce(const gl_gemm_problem &p, const void *partials, int slices, const void *earlier,
+                   bool early, cudaStream_t stream);
+
+} // namespace gl

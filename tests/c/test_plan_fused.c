@@ -1,0 +1,112 @@
+/* The planners of the fused and bulk kernels, against invented GPUs. */
+#include <string.h>
+
+#include "check.h"
+#include "cuda/plan.h"
+#include "planning.h"
+#include "random.h"
+
+static gl_gemm_plan plan;
+
+static gl_family chosen(gl_gemm_problem p, const gl_gpu *gpu, const char *kernel) {
+    return gl_plan_gemm(&p, gpu, kernel, &plan) == GL_OK ? plan.family : GL_NO_FAMILY;
+}
+
+static gl_gemm_problem layer(gl_dtype dtype, int64_t m, int64_t n, int64_t k) {
+    gl_gemm_problem p = product(dtype, 1, m, n, k);
+    p.epilogue.bias = (gl_matrix){address(3, 0), 0, 1, 0, dtype};
+    p.epilogue.activation = GL_GELU;
+    return p;
+}
+
+static void test_float32_in_the_middle(void) {
+    const int64_t shapes[][4] = {
+        {1, 512, 512, 512},   {1, 64, 8192, 8192},  {1, 1 << 20, 128, 128}, {1, 128, 128, 1 << 20},
+        {512, 256, 256, 256}, {96, 1024, 64, 1024}, {8192, 64, 64, 64},     {1, 16384, 2048, 32}};
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        gl_gemm_problem p = product(GL_F32, shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3]);
+        CHECK(chosen(p, &hopper, 0) == GL_FAMILY_fused && plan.summary.reason);
+        CHECK(plan.summary.microseconds < gl_library_microseconds(&p, &hopper));
+        CHECK(chosen(p, &rtx_4090, 0) == GL_FAMILY_cublas);
+        p.precision = GL_PRECISION_TF32;
+        CHECK(chosen(p, &hopper, 0) == GL_FAMILY_cublas);
+        p.precision = GL_PRECISION_IEEE;
+        CHECK(chosen(p, &hopper, 0) == GL_FAMILY_cublas);
+        CHECK(chosen(p, &hopper, "fused") == GL_NO_FAMILY);
+    }
+    CHECK(chosen(product(GL_F32, 1, 4096, 4096, 4096), &a100, 0) == GL_FAMILY_fused);
+    CHECK(chosen(product(GL_F32, 1, 64, 64, 32), &hopper, 0) == GL_FAMILY_cublas);
+}
+
+static void test_sixteen_bits(void) {
+    CHECK(chosen(layer(GL_F16, 8192, 3072, 768), &hopper, 0) == GL_FAMILY_bulk);
+    CHECK(chosen(layer(GL_F16, 8192, 3072, 768), &a100, 0) == GL_FAMILY_cublas);
+    CHECK(chosen(layer(GL_BF16, 4096, 4096, 32768), &hopper, 0) == GL_FAMILY_cublas);
+    CHECK(chosen(product(GL_F16, 1, 8192, 3072, 768), &hopper, 0) == GL_FAMILY_cublas);
+    CHECK(chosen(product(GL_F16, 3000, 101, 101, 101), &hopper, 0) == GL_FAMILY_fused);
+
+    gl_gemm_problem p = product(GL_F16, 2, 64, 64, 64);
+    CHECK(chosen(p, &hopper, "bulk") == GL_FAMILY_bulk);
+    gl_gemm_problem unfit[] = {p, p, p, p, p, p};
+    unfit[0].a.data = address(0, 8);
+    unfit[1].a.rs = 68;
+    unfit[2].b.rs = -64;
+    unfit[3].b.bs = -4096;
+    unfit[4].a.cs = 2;
+    unfit[5].b.dtype = GL_BF16;
+    for (size_t i = 0; i < sizeof unfit / sizeof *unfit; i++)
+        CHECK(chosen(unfit[i], &hopper, "bulk") == GL_NO_FAMILY &&
+              strstr(gl_error_message(), "aligned to 16 bytes"));
+}
+
+static void test_loads_stay_aligned_and_inside(void) {
+    gl_matrix x = dense(0, GL_F32, 2, 8, 8);
+    CHECK(gl_fused_width(x, 8, 8, false) == 4 && gl_fused_width(x, 7, 8, false) == 4);
+    CHECK(gl_fused_width(x, 8, 7, false) == 1);
+    CHECK(gl_fused_width(gl_matrix_transposed(x), 7, 8, false) == 1);
+    CHECK(gl_fused_width(gl_matrix_at(x, 0, 0, 2), 8, 4, false) == 1);
+    x.bs++;
+    CHECK(gl_fused_width(x, 8, 8, false) == 1);
+    x.dtype = GL_F16;
+    CHECK(gl_fused_width(x, 8, 8, false) == 0);
+}
+
+static int64_t random_length(int bits) { return 1 + random_below(1LL << random_below(bits + 1)); }
+
+/* No slice is empty, and a plan asks for nothing that the card lacks. */
+static void test_any_plan(void) {
+    int clustered = 0, reduced = 0;
+    for (int round = 0; round < 20000; round++) {
+        gl_gpu gpu = *cards[round % CARD_COUNT];
+        gpu.memory_limit = random_length(30) - 1;
+        int64_t batch = random_length(6), m = random_length(14), n = random_length(14);
+        gl_gemm_problem p = product(round % 3 ? GL_F32 : GL_BF16, batch, m, n, random_length(22));
+        if (chosen(p, &gpu, "fused") != GL_FAMILY_fused) {
+            CHECK(!gpu.has_wgmma && gpu.capability / 10 != 8);
+            continue;
+        }
+        const gl_fused_plan *f = &plan.fused;
+        int64_t tiles = batch * gl_ceil_div(m, f->side) * gl_ceil_div(n, f->side) * f->slices;
+        CHECK(f->slice % GL_FUSED_STEP == 0 && f->slices == gl_ceil_div(p.k, f->slice));
+        CHECK(f->blocks >= 1 && f->blocks <= tiles);
+        CHECK(gl_fused_shared_bytes(f->side, p.a.dtype != GL_F32) <= gpu.shared_bytes);
+        CHECK(plan.summary.workspace_bytes <= gpu.memory_limit);
+        if (f->cluster > 1) {
+            clustered++;
+            CHECK(gpu.has_wgmma && f->cluster == f->slices && f->blocks == tiles);
+        } else if (f->slices > 1) {
+            reduced++;
+            int64_t sums = f->transposed ? n * gl_round_up(m, 4) : m * gl_round_up(n, 4);
+            CHECK(plan.summary.workspace_bytes >= 4 * batch * f->slices * sums);
+        }
+    }
+    CHECK(clustered > 100 && reduced > 100);
+}
+
+int main(void) {
+    test_float32_in_the_middle();
+    test_sixteen_bits();
+    test_loads_stay_aligned_and_inside();
+    test_any_plan();
+    return check_result();
+}
