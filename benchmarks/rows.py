@@ -10,7 +10,9 @@ from gemmlet._bench.workloads import (
     Row,
     distances,
     half_conversion,
+    hard_product,
     interleaved_batch,
+    layer,
     mirrored_product,
     mixed_product,
     one_call,
@@ -18,7 +20,6 @@ from gemmlet._bench.workloads import (
     product,
     product_list,
     round_trip,
-    scaled_product,
     symv,
     tiny_batch,
     transposed_to_half,
@@ -76,7 +77,6 @@ def float32() -> Iterator[Row]:
     yield product(1000, 1000, 1000, batch=32).bar(cuBLAS=1.8)
     yield product(960, 1100, 1030, layout="NT", batch=12).bar(cuBLAS=1.8)
     yield product(4096, 4096, 4096, spread=4).bar(cuBLAS=0.85)
-    yield scaled_product(4096, 24)
     yield distances(1024, 262144, 128).bar(PyTorch=3.5).chart()
 
 
@@ -86,6 +86,52 @@ def float32_sweep() -> Iterator[Row]:
         multiple = rng.choice((1, 1, 8, 64))
         m, n, k = (multiple * math.ceil(2 ** rng.uniform(6, 13) / multiple) for _ in range(3))
         yield product(m, n, k, layout=rng.choice(LAYOUTS)).bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+
+def middle() -> Iterator[Row]:
+    yield cube(512).bar(cuBLAS=1.25)
+    yield product(512, 768, 768).bar(cuBLAS=1.35)
+    for layout in ("NN", "NT"):
+        yield product(64, 8192, 8192, layout=layout).bar(cuBLAS=1.4)
+        yield product(128, 8192, 8192, layout=layout).bar(cuBLAS=1.7)
+    yield product(1 << 20, 128, 128).bar(cuBLAS=1.8)
+    for layout in ("NN", "TN"):
+        yield product(128, 128, 1 << 20, layout=layout).bar(cuBLAS=1.4)
+    yield product(256, 256, 256, batch=512).bar(cuBLAS=1.6).chart()
+    yield product(1024, 64, 1024, batch=96).bar(cuBLAS=1.5)
+    for n, bar in {40: 0.7, 64: 0.9, 96: 0.7, 128: 0.8}.items():
+        yield tiny_batch(n, n, n).bar(floor=bar)
+    for dtype in ("float32", "float16"):
+        for n in (33, 45, 50, 56, 65, 75, 80, 90, 101, 112, 127):
+            yield tiny_batch(n, n, n, dtype).bar(floor=0.6)
+
+    yield hard_product(16384, 2048, 32, "timestamp").bar(cuBLAS=0.95)
+    for kind in ("rbf", "one_hot", "scaled", "timestamp", "masked", "-inf mask"):
+        yield hard_product(4096, 4096, 4096, kind).bar(cuBLAS=1.2)
+    for m, n, k in ((1024, 1024, 1024), (1536, 1536, 1536), (8192, 8192, 256), (4096, 4096, 128)):
+        for kind in ("scaled", "one_hot", "masked"):
+            yield hard_product(m, n, k, kind).bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+    yield layer(262144, 256, 32, "float32", None).bar(PyTorch=0.97)
+    yield layer(128, 768, 768, "bfloat16", None).bar(PyTorch=0.9)
+    yield layer(8192, 3072, 768, "float16", "gelu").bar(PyTorch=1.1).chart()
+    yield layer(8192, 3072, 768, "float16", "relu").bar(PyTorch=1.1)
+    yield product(6, 3, 672, layout="NT", batch=9781).bar(cuBLAS=0.95)
+    yield product(4, 3, 315, "float16", batch=789).bar(cuBLAS=0.95)
+    yield product(334, 226, 117670, "float16", "TT").bar(cuBLAS=0.95)
+    yield product_list(64, 256, 256, "float16").bar(PyTorch=8)
+
+
+def middle_sweep() -> Iterator[Row]:
+    """float32 with sides of 33 to 4096, half of it in batches of up to 256 MB."""
+    rng = random.Random(5)
+    for _ in range(200):
+        multiple, batched = rng.choice((1, 8, 8, 64)), rng.random() < 0.5
+        sides = (33 * (31 if batched else 124) ** rng.random() for _ in range(3))
+        m, n, k = (multiple * math.ceil(side / multiple) for side in sides)
+        batch = max(2, round(2 ** rng.uniform(22, 26) / (m * k + k * n + m * n))) * batched
+        row = product(m, n, k, layout=rng.choice(LAYOUTS), batch=batch)
+        yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
 
 
 def awkward_shapes() -> Iterator[Row]:
@@ -212,6 +258,10 @@ GROUPS = {
     "float32": [
         Section("float32 on tensor cores", gpu_arrays, list(float32())),
         _sweep("Random float32 shapes", float32_sweep()),
+    ],
+    "middle": [
+        Section("Middle shapes, wide data and epilogues", gpu_arrays, list(middle())),
+        _sweep("Random middle shapes", middle_sweep()),
     ],
     "shapes": [
         Section("Awkward shapes", gpu_arrays, list(awkward_shapes())),

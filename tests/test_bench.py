@@ -117,6 +117,17 @@ def test_checks_catch_a_lost_part_of_a_very_long_sum():
     assert trial.check(gl.gemm(a[:, 100_000:], b[100_000:])) > 1
 
 
+@np.errstate(invalid="ignore")
+@pytest.mark.parametrize("wrong", [0, np.inf])
+def test_checks_want_infinities_where_they_belong(wrong):
+    trial = workloads.hard_product(30, 20, 40, "-inf mask").build(Arena())
+    out = trial.ours()
+    assert np.isneginf(out[0]).all() and np.isfinite(out[-1]).all()
+    assert trial.check(out) <= 1
+    out[0, 0] = wrong
+    assert not trial.check(out) <= 1
+
+
 def test_a_failure_does_not_stop_later_rows():
     def changed(**fields):
         return workloads.Row("changed", lambda arena: replace(SMALL_ROWS[0].build(arena), **fields))
@@ -147,6 +158,5 @@ def test_a_bar_is_judged_against_the_fastest_mode_of_its_peer():
 def test_every_target_has_a_bar_and_its_own_name():
     groups = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/rows.py"))["GROUPS"]
     for section in (section for group in groups.values() for section in group):
-        # The one row without a bar shows the cost of the guard at its worst.
-        assert all(row.bars or "D⁻¹·B" in row.name for row in section.rows)
+        assert all(row.bars for row in section.rows)
         assert len({row.name for row in section.rows}) == len(section.rows)

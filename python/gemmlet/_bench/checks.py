@@ -22,7 +22,7 @@ _MATRICES = 16
 _LONGEST_K = 4096
 _ROUNDOFF = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
 _SUM_ROUNDOFF = {**_ROUNDOFF, "float16": 2**-23, "bfloat16": 2**-23}
-_UNDERFLOW = {"float16": 2**-24}
+_UNDERFLOW = {"float16": 2**-24, "float32": 2**-120}
 
 
 def sample(length: int, count: int) -> list[int]:
@@ -42,15 +42,24 @@ def _compare(
         values = arena.values(result)
         if (values != values).any():
             return math.inf
-        return float((abs(arena.cast(pick(values), "float64") - exact) / bound).max())
+        got = arena.cast(pick(values), "float64")
+        differs = got != exact  # so that an infinity passes where it belongs
+        return float((abs(got - exact)[differs] / bound[differs]).max()) if differs.any() else 0.0
 
     return check
 
 
 def product_check(
-    arena: Arena, a: Any, b: Any, dtype: str, norms: Sequence[Any] | None = None
+    arena: Arena,
+    a: Any,
+    b: Any,
+    dtype: str,
+    addends: Sequence[Any] = (),
+    *,
+    alpha: float = 1,
+    activation: Callable[[Any], Any] | None = None,
 ) -> Check:
-    """For `a @ b` or, given the squared `norms` of a's rows and b's columns, their distances."""
+    """For `activation(alpha * a @ b + addends)`, each of which is one row or one column."""
     a, b = arena.values(a), arena.values(b)
     (m, k), n = a.shape[-2:], b.shape[-1]
     matrices = sample(len(a), _MATRICES) if a.ndim == 3 else slice(None)
@@ -60,11 +69,12 @@ def product_check(
     left = arena.cast(a[matrices][..., rows, :], "float64")
     right = arena.cast(b[matrices][..., cols].mT, "float64")
     terms = left[..., :, None, :] * right[..., None, :, :]
-    exact, size = terms.sum(-1), abs(terms).sum(-1)
-    if norms:
-        of_rows, of_cols = (arena.cast(arena.values(x), "float64") for x in norms)
-        both = of_rows[rows][:, None] + of_cols[cols]
-        exact, size = (both - 2 * exact).clip(min=0), both + 2 * size
+    exact, size = alpha * terms.sum(-1), abs(alpha * terms).sum(-1)
+    for addend in map(arena.values, addends):
+        term = arena.cast(addend[cols] if addend.ndim == 1 else addend[rows], "float64")
+        exact, size = exact + term, size + abs(term)
+    if activation:
+        exact = activation(exact)
     return _compare(arena, exact, size, k, dtype, lambda x: x[matrices][..., rows, :][..., cols])
 
 

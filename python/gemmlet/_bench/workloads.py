@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -114,22 +114,52 @@ def product(
     return Row(name + (f" of z1·exp({spread:g}·z2)" if spread else ""), build)
 
 
-def scaled_product(n: int, decades: int) -> Row:
-    """A·D times D⁻¹·B, for a diagonal D so wide that no single scale suits a row."""
+def hard_product(m: int, n: int, k: int, kind: str) -> Row:
+    """float32 data of a kind in `gl.testing.HARD_INPUTS`, or with an "-inf mask"."""
 
     def build(arena: Arena) -> Trial:
-        d = arena.values(np.logspace(-decades / 2, decades / 2, n, dtype=np.float32))
-        a, b = arena.random((n, n), "float32") * d, arena.random((n, n), "float32") / d[:, None]
-        out = arena.empty((n, n), "float32")
+        x, y = gl.testing.hard_inputs("positive" if kind == "-inf mask" else kind, m, n, k)
+        if kind == "-inf mask":
+            x[~np.tri(m, k, k // 2, bool)] = -np.inf
+        a, b, out = arena.values(x), arena.values(y), arena.empty((m, n), "float32")
         return Trial(
             partial(gl.gemm, a, b, out=out),
             arena.product_peers(a, b, out),
             product_check(arena, a, b, "float32"),
             [out],
-            flops=2 * n**3,
+            flops=2 * m * n * k,
         )
 
-    return Row(f"{_product_name(n, n, n, 'float32')} of A·D and D⁻¹·B, {decades} decades", build)
+    return Row(f"{_product_name(m, n, k, 'float32')}, {kind}", build)
+
+
+def layer(m: int, n: int, k: int, dtype: str, activation: Literal["relu", "gelu"] | None) -> Row:
+    """A linear layer with a bias, on PyTorch tensors."""
+
+    def build(arena: Arena) -> Trial:
+        from torch.nn import functional
+
+        x, w, bias = (arena.random(shape, dtype) for shape in ((m, k), (n, k), (n,)))
+        w *= k**-0.5
+        out = arena.empty((m, n), dtype)
+        activations: dict[str | None, Callable[[Any], Any]] = {
+            None: lambda y: y,
+            "relu": partial(functional.relu, inplace=True),
+            "gelu": partial(functional.gelu, approximate="tanh"),
+        }
+        theirs = activations[activation]
+        return Trial(
+            partial(gl.gemm, x, w.T, bias=bias, activation=activation, out=out),
+            {"PyTorch": lambda: theirs(functional.linear(x, w, bias))},
+            product_check(arena, x, w.T, dtype, (bias,), activation=theirs),
+            [out],
+            flops=2 * m * n * k,
+        )
+
+    return Row(
+        f"{_product_name(m, n, k, dtype, 'NT')}, bias{f' and {activation}' if activation else ''}",
+        build,
+    )
 
 
 def tiny_batch(
@@ -206,7 +236,7 @@ def distances(m: int, n: int, k: int) -> Row:
         return Trial(
             partial(gl.gemm, q, x.T, column, alpha=-2, bias=xx, activation="relu", out=out),
             {"PyTorch": lambda: torch.addmm(xx, q, x.T, alpha=-2, out=out).add_(column).relu_()},
-            product_check(arena, q, x.T, "float32", norms=(qq, xx)),
+            product_check(arena, q, x.T, "float32", (column, xx), alpha=-2, activation=torch.relu),
             [out],
             flops=2 * m * n * k,
         )
@@ -235,7 +265,8 @@ def product_list(count: int, shortest: int, longest: int, dtype: str = "float32"
             wall_repeats=1,
         )
 
-    return Row(f"{dtype} list of {count}, sides {shortest} to {longest}", build)
+    sides = f"{shortest} to {longest}" if shortest < longest else longest
+    return Row(f"{dtype} list of {count}, sides {sides}", build)
 
 
 def symv(n: int, *, lower: bool = False, layout: str = "N") -> Row:
