@@ -76,8 +76,7 @@ gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_ge
 
 /* Whether sums of this type need only be scaled and stored, along contiguous rows of `cols`. */
 static inline bool gl_epilogue_only_scales(const gl_epilogue *e, gl_dtype sum, int64_t cols) {
-    return e->out.dtype == sum && gl_is_row_major(e->out, cols) && !e->c.data && !e->bias.data &&
-           e->activation == GL_IDENTITY;
+    return e->out.dtype == sum && gl_is_row_major(e->out, cols) && gl_only_scales(e);
 }
 
 /* The distance in bytes between rows of scratch that hold `bytes` each: an odd number of cache

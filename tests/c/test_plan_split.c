@@ -123,7 +123,7 @@ static void check_workspace(gl_gemm_problem p, int64_t limit) {
                                  {at.b_parts, 4 * b_lines * plan.slice},
                                  {at.a_lines, GL_SPLIT_LINE_BYTES * a_lines},
                                  {at.b_lines, GL_SPLIT_LINE_BYTES * b_lines},
-                                 {at.guarded, tiles},
+                                 {at.left, tiles},
                                  {at.masks, products * m * n / 8},
                                  {at.partials, plan.slice < p.k ? slices * sums : 0},
                                  {at.total, plan.k < p.k ? sums : 0}};

@@ -186,7 +186,7 @@ cudaError_t gl_launch_short_k(const gl_gemm_problem *problem, const gl_short_k_p
     const gl_box_plan &plan = *planned;
     gl_gemm_problem p = plan.transposed ? gl_gemm_transposed(problem) : *problem;
     const gl_epilogue &e = p.epilogue;
-    bool plain = e.alpha == 1 && !e.c.data && !e.bias.data && e.activation == GL_IDENTITY;
+    bool plain = e.alpha == 1 && gl_only_scales(&e);
     auto last = [&](int axis, int64_t whole) {
         return int(whole - (plan.box.count[axis] - 1) * plan.box.size[axis]);
     };

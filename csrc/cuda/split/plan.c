@@ -40,7 +40,7 @@ static void lay_out(const gl_gemm_problem *p, gl_split_plan *plan) {
     at->b_parts = reserve(plan, b_lines * plan->slice * 4);
     at->a_lines = reserve(plan, a_lines * GL_SPLIT_LINE_BYTES);
     at->b_lines = reserve(plan, b_lines * GL_SPLIT_LINE_BYTES);
-    at->guarded = reserve(plan, tiles);
+    at->left = reserve(plan, tiles);
     at->masks = reserve(plan, tiles * GL_SPLIT_TILE * GL_SPLIT_TILE / 8);
     at->partials = reserve(plan, plan->slice < p->k ? slices * sum_bytes : 0);
     at->total = reserve(plan, plan->k < p->k ? sum_bytes : 0);

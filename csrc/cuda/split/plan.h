@@ -23,14 +23,14 @@ enum {
 typedef struct {
     int64_t a_parts, b_parts; /* the float16 halves */
     int64_t a_lines, b_lines; /* scales and the guard's statistics */
-    int64_t guarded, masks;   /* a byte a tile, and a bit an output: what must be redone */
+    int64_t left, masks;      /* a byte a tile, and a bit an output: what must be redone */
     int64_t partials, total;  /* float32 sums of each slice, and of the panels of k so far */
 } gl_split_offsets;
 
 typedef struct {
     bool transposed; /* all below describes gl_gemm_transposed(p) */
-    bool
-        wary; /* lossy data skips the float16 product, since cuBLAS would beat that plus a repair */
+    /* Lossy data skips the float16 product, since cuBLAS would beat that plus a repair. */
+    bool wary;
     int64_t batch, m, n, k; /* the largest panel */
     int64_t slice;          /* the length of a slice: a multiple of GL_SPLIT_STEP */
     int multiprocessors;

@@ -66,7 +66,7 @@ class Walk {
         panel.per_matrix = gl_make_wide_divisor(panel.slices);
         panel.tiles = Bands::of(panel.products, panel.a.tiles, panel.b.tiles);
         panel.wary = plan.wary;
-        panel.left = reinterpret_cast<Left *>(workspace + at.guarded);
+        panel.left = reinterpret_cast<Left *>(workspace + at.left);
         panel.masks = reinterpret_cast<uint32_t *>(workspace + at.masks);
         return panel;
     }

@@ -15,8 +15,8 @@ enum { GL_WIDTHS = 5, GL_NEVER = -1 };
 
 /* For a batch whose m and n are short, and whose k is not. Inputs count a matrix's elements. */
 typedef struct {
-    int64_t direct_inputs,
-        direct_outputs; /* up to which `direct` wins; the outputs are a batch's */
+    int64_t direct_inputs;                   /* up to which `direct` wins */
+    int64_t direct_outputs;                  /* likewise, but of the whole batch */
     int64_t few_outputs, direct_few_outputs; /* the latter holds if a matrix has up to the former */
     int64_t many_matrices, boxed_k; /* from which, and up to which, blocks take them whole */
     int64_t streamed_outputs;       /* of each of so many, up to which streaming wins */
@@ -85,10 +85,10 @@ typedef struct {
 
 typedef struct {
     double step, tile; /* for a block that has a multiprocessor to itself */
-    double unpacked,
-        epilogue;    /* more for each step of such an operand, and for a general epilogue */
-    double crowding; /* the share by which each further block slows it */
-    double skipped;  /* the share that lines outside the matrix save */
+    double unpacked;   /* more for each step of such an operand */
+    double epilogue;   /* more for a general one */
+    double crowding;   /* the share by which each further block slows it */
+    double skipped;    /* the share that lines outside the matrix save */
     double byte_rate;
 } gl_fused_kernel_costs;
 
