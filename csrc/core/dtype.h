@@ -7,17 +7,20 @@
 #include "core/integer.h"
 #include "gemmlet.h"
 
-typedef enum { GL_FLOATING, GL_INTEGER } gl_dtype_kind;
+typedef enum { GL_FLOATING, GL_COMPLEX, GL_INTEGER } gl_dtype_kind;
 
 /* A row for each type: its name, size in bytes and kind, and the bits of its significand and
- * exponent. A list rather than an array, since kernels read it too. */
+ * exponent (of each part, if it is complex). A list rather than an array, since kernels read it
+ * too. */
 #define GL_DTYPES(ROW)                                                                             \
     ROW(GL_F32, "float32", 4, GL_FLOATING, 24, 8)                                                  \
     ROW(GL_F64, "float64", 8, GL_FLOATING, 53, 11)                                                 \
     ROW(GL_F16, "float16", 2, GL_FLOATING, 11, 5)                                                  \
     ROW(GL_BF16, "bfloat16", 2, GL_FLOATING, 8, 8)                                                 \
     ROW(GL_I32, "int32", 4, GL_INTEGER, 31, 0)                                                     \
-    ROW(GL_I64, "int64", 8, GL_INTEGER, 63, 0)
+    ROW(GL_I64, "int64", 8, GL_INTEGER, 63, 0)                                                     \
+    ROW(GL_C64, "complex64", 8, GL_COMPLEX, 24, 8)                                                 \
+    ROW(GL_C128, "complex128", 16, GL_COMPLEX, 53, 11)
 
 typedef struct {
     const char *name;
@@ -43,7 +46,7 @@ GL_INLINE gl_dtype_traits gl_traits_of(gl_dtype t) {
 
 GL_INLINE const char *gl_dtype_name(gl_dtype t) { return gl_traits_of(t).name; }
 
-/* Kernels ask the next three, where gl_traits_of would be a jump through a table. So each reads a
+/* Kernels ask the next four, where gl_traits_of would be a jump through a table. So each reads a
  * constant that holds its answers for all types. */
 GL_INLINE int64_t gl_dtype_size(gl_dtype t) {
 #define GL_ROW(type, name, size, ...) | (uint64_t)(size) << 8 * (type)
@@ -57,6 +60,12 @@ GL_INLINE bool gl_dtype_is_float(gl_dtype t) {
 #undef GL_ROW
 }
 
+GL_INLINE bool gl_dtype_is_complex(gl_dtype t) {
+#define GL_ROW(type, name, size, kind, ...) | ((kind) == GL_COMPLEX) << (type)
+    return (0 GL_DTYPES(GL_ROW)) >> t & 1;
+#undef GL_ROW
+}
+
 /* Whether it is a float type with fewer digits than any sum has: float16 or bfloat16. */
 GL_INLINE bool gl_dtype_is_half(gl_dtype t) {
 #define GL_ROW(type, name, size, kind, digits, ...)                                                \
@@ -65,18 +74,35 @@ GL_INLINE bool gl_dtype_is_half(gl_dtype t) {
 #undef GL_ROW
 }
 
+/* Whether products take it. */
+GL_INLINE bool gl_dtype_is_inexact(gl_dtype t) {
+    return gl_dtype_is_float(t) || gl_dtype_is_complex(t);
+}
+
+/* The type of a complex type's parts. Any other type is its own. */
+GL_INLINE gl_dtype gl_part_dtype(gl_dtype t) {
+    return t == GL_C64 ? GL_F32 : t == GL_C128 ? GL_F64 : t;
+}
+
+/* The narrowest complex type that holds an inexact type. */
+GL_INLINE gl_dtype gl_complex_dtype(gl_dtype t) {
+    return gl_part_dtype(t) == GL_F64 ? GL_C128 : GL_C64;
+}
+
 /* Whether every value of `from` is one of `to`, which is of the same kind. */
 GL_INLINE bool gl_dtype_holds(gl_dtype to, gl_dtype from) {
     gl_dtype_traits x = gl_traits_of(to), y = gl_traits_of(from);
     return x.kind == y.kind && x.digits >= y.digits && x.exponent_bits >= y.exponent_bits;
 }
 
-/* The type in which a product of two float types is summed. */
+/* The float type in which a product of two inexact types is summed, part by part. */
 GL_INLINE gl_dtype gl_sum_dtype(gl_dtype a, gl_dtype b) {
-    return gl_dtype_holds(GL_F32, a) && gl_dtype_holds(GL_F32, b) ? GL_F32 : GL_F64;
+    return gl_part_dtype(a) == GL_F64 || gl_part_dtype(b) == GL_F64 ? GL_F64 : GL_F32;
 }
 
-/* The narrowest float type that holds every value of two float types. */
+/* The narrowest type that holds every value of two inexact types. */
 GL_INLINE gl_dtype gl_dtype_promote(gl_dtype a, gl_dtype b) {
-    return a == b ? a : gl_sum_dtype(a, b);
+    if (a == b) return a;
+    gl_dtype sum = gl_sum_dtype(a, b);
+    return gl_dtype_is_complex(a) || gl_dtype_is_complex(b) ? gl_complex_dtype(sum) : sum;
 }

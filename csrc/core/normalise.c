@@ -66,7 +66,8 @@ static gl_matrix matrix_of(const gl_tensor *t, int64_t index) {
                        .rs = element_stride(t, t->ndim - 2),
                        .cs = element_stride(t, t->ndim - 1),
                        .bs = element_stride(t, t->ndim - 3),
-                       .dtype = t->dtype};
+                       .dtype = t->dtype,
+                       .conj = t->conj};
 }
 
 void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) {
@@ -80,13 +81,17 @@ void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) 
         *gl_gemm_operand(p, role) = matrix_of(r->operands[role], index);
     p->epilogue.alpha = r->alpha;
     p->epilogue.beta = r->beta;
+    p->epilogue.alpha_imag = r->alpha_imag;
+    p->epilogue.beta_imag = r->beta_imag;
     p->epilogue.activation = r->activation;
     p->precision = r->precision;
+    p->symmetry = r->symmetry;
+    p->triangle = r->triangle;
 }
 
 bool gl_fold_batch(gl_gemm_problem *p) {
     static const gl_role stacked[] = {GL_A, GL_C, GL_BIAS, GL_OUT};
-    if (p->batch == 1 || p->b.bs != 0) return false;
+    if (p->batch == 1 || p->b.bs != 0 || p->symmetry) return false;
     gl_gemm_problem folded = *p;
     for (size_t i = 0; i < sizeof stacked / sizeof *stacked; i++) {
         gl_matrix *x = gl_gemm_operand(&folded, stacked[i]);
@@ -128,6 +133,7 @@ gl_tensor gl_matrix_tensor(gl_matrix x, int device, int64_t batch, int64_t rows,
                        .dtype = x.dtype,
                        .device = device,
                        .ndim = 3,
+                       .conj = x.conj,
                        .shape = {batch, rows, cols},
                        .strides = {x.bs * size, x.rs * size, x.cs * size}};
 }

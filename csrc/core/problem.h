@@ -1,7 +1,7 @@
 /* Checked, normalised problems: all that planners, back ends and kernels see of a call.
  *
- * In a GEMM or SYMV problem every operand is aligned to its element size, in native byte order and
- * of a float type; all are on one device; and no length is 0, except a GEMM's k. `out` overlaps
+ * In a GEMM or SYMV problem every operand is plain (core/tensor.h) and of a float type or, in a
+ * GEMM, a complex one; all are on one device; and no length is 0, except a GEMM's k. `out` overlaps
  * neither itself nor any input, except that `c` may be the very same view. */
 #pragma once
 
@@ -29,16 +29,30 @@ typedef struct {
     void *data;
     int64_t rs, cs, bs;
     gl_dtype dtype;
+    bool conj; /* the values are the conjugates of those in memory; never so in `out`, or if real */
 } gl_matrix;
 
 /* out = activation(alpha * sum + beta * c + bias), in the sum type, rounded once to out's type.
  * `c` and `bias` are absent when their data is null; beta is 0 exactly when `c` is absent.
- * alpha and beta are already rounded to the sum type. The three types are independent. */
+ * alpha and beta are already rounded to the sum type. The three types are independent, except that
+ * `out` is complex if any operand or scalar is; there is then no activation. A part of a scalar
+ * that is 0 multiplies nothing, so that it cannot make NaN of an infinity. */
 typedef struct {
     gl_matrix c, bias, out;
     double alpha, beta;
     gl_activation activation;
+    double alpha_imag, beta_imag;
 } gl_epilogue;
+
+/* Unless a product is asymmetric, m is n, and b is a's own memory transposed; its sums must then be
+ * exactly symmetric. A Hermitian one has a complex result and (unless they are real) one factor
+ * conjugated; its sums must be exactly Hermitian, so real on the diagonal. */
+typedef enum { GL_ASYMMETRIC, GL_SYMMETRIC, GL_HERMITIAN } gl_symmetry;
+
+/* For SYRK and HERK: the only outputs that may be written, the diagonal included. The rest of `c`
+ * may hold anything. So may the imaginary parts of its diagonal, if the product is Hermitian: those
+ * of `out` become 0. */
+typedef enum { GL_WHOLE, GL_UPPER, GL_LOWER } gl_triangle;
 
 /* `batch` products of an m x k and a k x n matrix, whose types may differ. When k is 0, alpha is 0
  * and `a` and `b` must not be read; a call with alpha = 0 arrives as k = 0. */
@@ -47,6 +61,8 @@ typedef struct {
     gl_matrix a, b;
     gl_epilogue epilogue;
     gl_precision precision;
+    gl_symmetry symmetry;
+    gl_triangle triangle; /* whole, if it is asymmetric */
 } gl_gemm_problem;
 
 /* A symmetric n x n matrix times an n x r one. Only a(i, j) with i <= j holds data (a lower
@@ -58,8 +74,9 @@ typedef struct {
     gl_epilogue epilogue;
 } gl_symv_problem;
 
-/* dst = src, rounded to nearest even; between equal types, a copy of the bits. The types are two
- * float types, equal, or int32 to int64. Both sides have one shape, with at least one axis and one
+/* dst = src, rounded to nearest even; between equal types, a copy of the bits. The types are
+ * equal, int32 to int64, or inexact and not complex to real. Imaginary parts change sign if the
+ * sides differ in `conj`. Both sides have one shape, with at least one axis and one
  * element, and do not overlap. Axes are sorted so that dst's strides are positive and descend, and
  * are merged where both sides allow; src's strides are arbitrary. Unlike in the other problems,
  * either side may be unaligned or, on the CPU, byte-swapped. */
@@ -69,6 +86,11 @@ typedef struct {
 
 GL_INLINE gl_dtype gl_gemm_sum_dtype(const gl_gemm_problem *p) {
     return gl_sum_dtype(p->a.dtype, p->b.dtype);
+}
+
+/* Whether any operand is complex, as `out` then is. */
+GL_INLINE bool gl_is_complex(const gl_gemm_problem *p) {
+    return gl_dtype_is_complex(p->epilogue.out.dtype);
 }
 
 /* Whether `a` and `b` are of one 16-bit type, which tensor cores multiply as it is. */
@@ -94,7 +116,7 @@ GL_INLINE bool gl_only_scales(const gl_epilogue *e) {
 }
 
 GL_INLINE gl_matrix gl_matrix_transposed(gl_matrix x) {
-    gl_matrix t = {x.data, x.cs, x.rs, x.bs, x.dtype};
+    gl_matrix t = {x.data, x.cs, x.rs, x.bs, x.dtype, x.conj};
     return t;
 }
 
@@ -128,11 +150,12 @@ GL_INLINE gl_gemm_problem gl_gemm_transposed(const gl_gemm_problem *p) {
     t.epilogue.c = gl_matrix_transposed(p->epilogue.c);
     t.epilogue.bias = gl_matrix_transposed(p->epilogue.bias);
     t.epilogue.out = gl_matrix_transposed(p->epilogue.out);
+    if (p->triangle) t.triangle = p->triangle == GL_UPPER ? GL_LOWER : GL_UPPER;
     return t;
 }
 
 /* The part of `p` that starts at output (i, j) of matrix `index`, and has at most `batch` matrices
- * of m x n. */
+ * of m x n. Only a square on the diagonal keeps the symmetry and the triangle. */
 GL_INLINE gl_gemm_problem gl_gemm_block(const gl_gemm_problem *p, int64_t index, int64_t i,
                                         int64_t j, int64_t batch, int64_t m, int64_t n) {
     gl_gemm_problem part = *p;
@@ -142,5 +165,6 @@ GL_INLINE gl_gemm_problem gl_gemm_block(const gl_gemm_problem *p, int64_t index,
     part.a = gl_matrix_at(p->a, index, i, 0);
     part.b = gl_matrix_at(p->b, index, 0, j);
     part.epilogue = gl_epilogue_at(p->epilogue, index, i, j);
+    if (i != j || part.m != part.n) part.symmetry = GL_ASYMMETRIC, part.triangle = GL_WHOLE;
     return part;
 }

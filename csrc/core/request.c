@@ -1,6 +1,7 @@
 #include "core/request.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "core/overlap.h"
@@ -28,13 +29,38 @@ gl_status gl_check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t 
 static gl_status check_types(const gl_request *r) {
     for (gl_role role = GL_A; role < (r->new_out ? GL_OUT : GL_ROLES); role++) {
         const gl_tensor *t = r->operands[role];
-        if (t && !gl_dtype_is_float(t->dtype))
-            return GL_FAIL(GL_BAD_TYPE, "%s is %s, but products take float arrays; cast it first",
-                           r->names[role], gl_dtype_name(t->dtype));
+        if (t && !gl_dtype_is_inexact(t->dtype))
+            return GL_FAIL(
+                GL_BAD_TYPE,
+                "%s is %s, but products take float arrays, real or complex; cast it first",
+                r->names[role], gl_dtype_name(t->dtype));
     }
-    if (r->has_out_dtype && !gl_dtype_is_float(r->out_dtype))
+    if (r->has_out_dtype && !gl_dtype_is_inexact(r->out_dtype))
         return GL_FAIL(GL_BAD_TYPE, "out_dtype is %s, but a product needs a float type",
                        gl_dtype_name(r->out_dtype));
+    return GL_OK;
+}
+
+/* The name of the first input or scalar that is complex, or null. */
+static const char *first_complex(const gl_request *r) {
+    for (gl_role role = GL_A; role < GL_OUT; role++)
+        if (r->operands[role] && gl_dtype_is_complex(r->operands[role]->dtype))
+            return r->names[role];
+    return r->alpha_imag != 0 ? "alpha" : r->beta_imag != 0 ? "beta" : 0;
+}
+
+static gl_status check_result(gl_request *r, int ndim, const int64_t *shape) {
+    const char *complex_input = first_complex(r);
+    gl_dtype natural = gl_dtype_promote(r->operands[GL_A]->dtype, r->operands[GL_B]->dtype);
+    if (complex_input || r->complex_scalars) natural = gl_complex_dtype(natural);
+    GL_TRY(gl_check_out(r, natural, ndim, shape));
+    gl_dtype dtype = r->operands[GL_OUT]->dtype;
+    if (complex_input && !gl_dtype_is_complex(dtype))
+        return GL_FAIL(GL_BAD_TYPE, "%s is complex, so the result must be too, but %s is %s",
+                       complex_input, r->new_out ? "out_dtype" : "out", gl_dtype_name(dtype));
+    if (r->activation != GL_IDENTITY && gl_dtype_is_complex(dtype))
+        return GL_FAIL(GL_BAD_TYPE, "an activation needs a real result, but this one is %s",
+                       gl_dtype_name(dtype));
     return GL_OK;
 }
 
@@ -94,12 +120,33 @@ static void settle_scalars(gl_request *r) {
     if (gl_sum_dtype(a->dtype, b->dtype) == GL_F32) {
         r->alpha = (float)r->alpha;
         r->beta = (float)r->beta;
+        r->alpha_imag = (float)r->alpha_imag;
+        r->beta_imag = (float)r->beta_imag;
     }
-    if (r->beta == 0) r->operands[GL_C] = 0;
-    if (r->alpha == 0 || a->shape[a->ndim - 1] == 0) {
-        r->alpha = 0;
+    if (r->beta == 0 && r->beta_imag == 0) r->operands[GL_C] = 0;
+    if (!gl_multiplies(r) || a->shape[a->ndim - 1] == 0) {
+        r->alpha = r->alpha_imag = 0;
         a->shape[a->ndim - 1] = b->shape[b->ndim - 2] = 0;
     }
+}
+
+/* A conjugated `out` stores the product of conjugated inputs. */
+static void settle_conjugates(gl_request *r) {
+    if (r->conj_a) gl_tensor_conjugate(r->operands[GL_A]);
+    if (r->conj_b) gl_tensor_conjugate(r->operands[GL_B]);
+    if (!r->operands[GL_OUT]->conj) return;
+    for (gl_role role = GL_A; role < GL_ROLES; role++)
+        if (r->operands[role]) gl_tensor_conjugate(r->operands[role]);
+    r->alpha_imag = -r->alpha_imag;
+    r->beta_imag = -r->beta_imag;
+}
+
+/* A single real sum has nothing to agree with. */
+static gl_symmetry symmetry_of(const gl_request *r) {
+    const gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
+    if (!gl_multiplies(r) || !gl_tensors_mirror(a, b)) return GL_ASYMMETRIC;
+    if (a->conj != b->conj) return GL_HERMITIAN;
+    return length_from_end(a, 2) > 1 ? GL_SYMMETRIC : GL_ASYMMETRIC;
 }
 
 gl_status gl_check_product(gl_request *r, const char *broken_rule) {
@@ -107,17 +154,19 @@ gl_status gl_check_product(gl_request *r, const char *broken_rule) {
     if (broken_rule)
         return GL_FAIL(GL_BAD_VALUE, "%s, but their shapes are %s and %s", broken_rule,
                        SHAPE(r->operands[GL_A]), SHAPE(r->operands[GL_B]));
-    if (r->beta != 0 && !r->operands[GL_C]) {
+    if ((r->beta != 0 || r->beta_imag != 0) && !r->operands[GL_C]) {
         const char *name = r->names[GL_C];
-        return GL_FAIL(GL_BAD_VALUE, "beta is %g but there is no %s; to add to out, pass %s=out",
-                       r->beta, name, name);
+        char beta[64];
+        (void)snprintf(beta, sizeof beta, r->beta_imag != 0 ? "%g%+gj" : "%g", r->beta,
+                       r->beta_imag);
+        return GL_FAIL(GL_BAD_VALUE, "beta is %s but there is no %s; to add to out, pass %s=out",
+                       beta, name, name);
     }
 
     int ndim;
     int64_t shape[GL_MAX_DIMS];
     GL_TRY(check_factors(r, &ndim, shape));
-    GL_TRY(gl_check_out(r, gl_dtype_promote(r->operands[GL_A]->dtype, r->operands[GL_B]->dtype),
-                        ndim, shape));
+    GL_TRY(check_result(r, ndim, shape));
     for (gl_role role = GL_C; role <= GL_BIAS; role++) {
         gl_tensor *t = r->operands[role];
         if (!t) continue;
@@ -128,6 +177,8 @@ gl_status gl_check_product(gl_request *r, const char *broken_rule) {
         GL_TRY(gl_tensor_check(t));
     }
     settle_scalars(r);
+    settle_conjugates(r);
+    r->symmetry = symmetry_of(r);
     return GL_OK;
 }
 

@@ -10,12 +10,21 @@ typedef struct {
     bool new_out;                  /* the caller gave no `out`, and will make one */
     bool has_out_dtype;
     gl_dtype out_dtype;
-    double alpha, beta;
-    bool trans_a, trans_b, trans_c, lower, iterated;
+    double alpha, beta, alpha_imag, beta_imag;
+    bool complex_scalars; /* by type, whatever their values: a new result is then complex */
+    bool trans_a, trans_b, trans_c, conj_a, conj_b, lower, iterated;
     gl_activation activation;
     gl_precision precision;
-    bool a_is_vector, b_is_vector; /* set by gl_check_product */
+
+    /* Set by checking. */
+    bool a_is_vector, b_is_vector;
+    gl_symmetry symmetry;
+    gl_triangle triangle;
 } gl_request;
+
+static inline bool gl_multiplies(const gl_request *r) {
+    return r->alpha != 0 || r->alpha_imag != 0;
+}
 
 /* Checks `out` against the result. With `new_out` it describes the result there instead, on the CPU
  * and without memory. */
@@ -24,7 +33,7 @@ gl_status gl_check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t 
 /* Checks a product, `out` included. `broken_rule` is null, or the rule of ranks that `a` and `b`
  * break. Afterwards they are stacks of matrices with the result's batch shape, `c` and `bias` have
  * the result's shape, and operands that the scalars switch off are absent: `c` at beta = 0, and `a`
- * and `b`, in effect, at alpha = 0, where k becomes 0. */
+ * and `b`, in effect, at alpha = 0, where k becomes 0. Flags have become strides and conjugates. */
 gl_status gl_check_product(gl_request *r, const char *broken_rule);
 
 /* Once the result has memory: makes `c`, `bias` and `out` of a product stacks of m x n matrices. */

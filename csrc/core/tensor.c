@@ -64,7 +64,7 @@ gl_status gl_tensor_init(gl_tensor *t, gl_dtype dtype, int device, int ndim, con
     t->dtype = dtype;
     t->device = device;
     t->ndim = ndim;
-    t->readonly = t->swapped = false;
+    t->readonly = t->swapped = t->conj = false;
     int64_t stride = gl_dtype_size(dtype);
     for (int i = ndim - 1; i >= 0; i--) {
         t->shape[i] = shape[i];
@@ -85,10 +85,25 @@ bool gl_tensor_is_contiguous(const gl_tensor *t) {
 
 bool gl_tensor_is_plain(const gl_tensor *t) {
     uintptr_t bits = (uintptr_t)t->data;
+    if (t->device == GL_CPU) bits &= (uintptr_t)(gl_dtype_size(gl_part_dtype(t->dtype)) - 1);
     for (int i = 0; i < t->ndim; i++)
         if (t->shape[i] > 1) bits |= (uintptr_t)t->strides[i];
     return !t->swapped && !(bits & (uintptr_t)(gl_dtype_size(t->dtype) - 1));
 }
+
+bool gl_tensors_mirror(const gl_tensor *a, const gl_tensor *b) {
+    if (a->data != b->data || a->dtype != b->dtype || a->swapped != b->swapped ||
+        a->ndim != b->ndim || a->ndim < 2)
+        return false;
+    for (int i = 0; i < a->ndim; i++) {
+        int j = i < a->ndim - 2 ? i : 2 * a->ndim - 3 - i;
+        if (a->shape[i] != b->shape[j] || (a->shape[i] > 1 && a->strides[i] != b->strides[j]))
+            return false;
+    }
+    return true;
+}
+
+void gl_tensor_conjugate(gl_tensor *t) { t->conj = !t->conj && gl_dtype_is_complex(t->dtype); }
 
 void gl_tensor_swap_axes(gl_tensor *t, int i, int j) {
     int64_t length = t->shape[i], stride = t->strides[i];
@@ -144,6 +159,7 @@ bool gl_tensor_reshape(gl_tensor *t, int ndim, const int64_t *shape) {
     view.data = t->data;
     view.readonly = t->readonly;
     view.swapped = t->swapped;
+    view.conj = t->conj;
 
     /* From the innermost axis out, each new axis takes its length from a run of old axes that
      * step through memory as one. `left` is what remains of the run. */

@@ -14,6 +14,7 @@ typedef struct {
     int ndim;
     bool readonly;
     bool swapped; /* the other byte order; host memory only */
+    bool conj;    /* complex types only: the values are the conjugates of those in memory */
     int64_t shape[GL_MAX_DIMS];
     int64_t strides[GL_MAX_DIMS]; /* in bytes, of any sign and size */
 } gl_tensor;
@@ -48,10 +49,15 @@ static inline int64_t gl_tensor_nbytes(const gl_tensor *t) {
 
 bool gl_tensor_is_contiguous(const gl_tensor *t);
 
-/* Whether the elements can be loaded as their C type: aligned, and in native byte order. */
+/* Whether the elements can be loaded as their C type: aligned, and in native byte order. A complex
+ * array on the host need start only where one of its parts could. */
 bool gl_tensor_is_plain(const gl_tensor *t);
 
+/* Whether two stacks of matrices are the same memory, but for a transpose. */
+bool gl_tensors_mirror(const gl_tensor *a, const gl_tensor *b);
+
 /* Views, made in place. */
+void gl_tensor_conjugate(gl_tensor *t);
 void gl_tensor_swap_axes(gl_tensor *t, int i, int j);
 void gl_tensor_insert_axis(gl_tensor *t, int axis); /* of length 1 */
 void gl_tensor_remove_axis(gl_tensor *t, int axis); /* keeps index 0 */

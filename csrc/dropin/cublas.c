@@ -237,7 +237,7 @@ static gl_verdict handle_symv(gl_blas_call *call) {
     if (y_step < 0) reverse(&offer.problem.epilogue.c, call->m);
     if (y_step < 0) reverse(&offer.problem.epilogue.out, call->m);
     offer.stream = stream;
-    offer.symmetric = offer.problem.k > 0;
+    offer.is_symv = offer.problem.k > 0;
     return gl_submit_to_gpu(call, &offer);
 }
 

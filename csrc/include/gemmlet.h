@@ -30,8 +30,9 @@ const char *gl_error_message(void);
 
 /* Arrays. */
 
-/* The integer types serve gl_convert only. */
-typedef enum gl_dtype { GL_F32, GL_F64, GL_F16, GL_BF16, GL_I32, GL_I64 } gl_dtype;
+/* The integer types serve gl_convert only. A complex element is its real part, then its imaginary
+ * part: two floats in GL_C64, and two doubles in GL_C128. */
+typedef enum gl_dtype { GL_F32, GL_F64, GL_F16, GL_BF16, GL_I32, GL_I64, GL_C64, GL_C128 } gl_dtype;
 
 typedef enum gl_layout {
     GL_ROW_MAJOR,    /* dense, as in C */
@@ -112,10 +113,10 @@ typedef struct gl_options {
     bool (*should_stop)(void *context); /* asked about ten times a second while a call lasts */
     void *context;
 
-    /* For gl_gemm, gl_gemm_list and gl_symv. */
+    /* For every operation but gl_convert. */
     const char *kernel; /* null or "auto" for the fastest; "cublas" or "reference" */
 
-    /* For gl_gemm and gl_gemm_list. */
+    /* For gl_gemm and gl_gemm_list. gl_syrk and gl_herk take trans_a and precision. */
     bool trans_a, trans_b;
     bool trans_c;         /* transposes the result, together with c and bias */
     bool iterated;        /* each matrix of a batch gets the bits that it would get alone */
@@ -123,21 +124,27 @@ typedef struct gl_options {
     gl_activation activation;
     gl_precision precision;
 
-    /* For gl_symv. */
+    /* For gl_symv, gl_syrk and gl_herk. */
     bool lower;
 
-    int64_t reserved[32];
+    /* For gl_gemm and gl_gemm_list. gl_syrk takes the imaginary parts. */
+    double alpha_imag, beta_imag;
+    bool conj_a, conj_b;
+
+    int64_t reserved[29];
 } gl_options;
 
 /* Operations.
  *
- * Operands may differ in float type, and may be some on the host and some on one GPU. `out` may
+ * Operands may differ in type, and may be some on the host and some on one GPU. `out` may
  * overlap any input. `options` may be null. On return, host inputs may be changed and a host `out`
  * is finished. Work on GPU memory is queued on the stream, and can be captured into a graph. */
 
 /* out = activation(alpha * a @ b + beta * c + bias), rounded once. Shapes follow numpy.matmul, so
  * leading axes make a batch; c and bias broadcast to out. If beta is 0, c is not read and may be
- * null. If alpha is 0, a and b are not read. An array that is given needs its data even so. */
+ * null. If alpha is 0, a and b are not read. An array that is given needs its data even so.
+ * If any input or scalar is complex, `out` must be, and there is no activation. If b is a's own
+ * memory transposed, a @ b is exactly symmetric; with one of them conjugated, Hermitian. */
 gl_status gl_gemm(double alpha, const gl_array *a, const gl_array *b, double beta,
                   const gl_array *c, const gl_array *out, const gl_options *options);
 
@@ -147,13 +154,22 @@ gl_status gl_gemm_list(int64_t count, double alpha, const gl_array *a, const gl_
                        double beta, const gl_array *c, const gl_array *out,
                        const gl_options *options);
 
-/* out = alpha * A @ x + beta * y, for the symmetric A whose upper (or lower) triangle is in a.
+/* out = alpha * a @ a^T + beta * c or, with trans_a, alpha * a^T @ a + beta * c. Only the upper (or
+ * lower) triangle of c is used, and only that of out changes. Leading axes make a batch. */
+gl_status gl_syrk(double alpha, const gl_array *a, double beta, const gl_array *c,
+                  const gl_array *out, const gl_options *options);
+
+/* The same with the conjugate transpose. The diagonals of c and out are taken to be real. */
+gl_status gl_herk(double alpha, const gl_array *a, double beta, const gl_array *c,
+                  const gl_array *out, const gl_options *options);
+
+/* out = alpha * A @ x + beta * y, for the real symmetric A whose upper (or lower) triangle is in a.
  * x is (n) or (n, r). */
 gl_status gl_symv(double alpha, const gl_array *a, const gl_array *x, double beta,
                   const gl_array *y, const gl_array *out, const gl_options *options);
 
-/* out = x, between float types (rounding to nearest even), from int32 to int64, or within one
- * type. */
+/* out = x, from a float type to a float or complex one (rounding to nearest even), between complex
+ * types, from int32 to int64, or within one type. */
 gl_status gl_convert(const gl_array *x, const gl_array *out, const gl_options *options);
 
 /* Settings, which hold for the whole process. A `gpu` is a CUDA ordinal. */

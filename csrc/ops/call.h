@@ -27,9 +27,10 @@ typedef struct {
     bool is_list;
 } gl_operation;
 
-/* The first three differ in the ranks that they take. */
-extern const gl_operation gl_op_gemm, gl_op_gemm_batched, gl_op_matmul, gl_op_gemm_list, gl_op_symv,
-    gl_op_convert;
+/* The first three differ in the ranks that they take. syrk and herk need `a` again as `b`, and an
+ * `out` that is given. */
+extern const gl_operation gl_op_gemm, gl_op_gemm_batched, gl_op_matmul, gl_op_gemm_list, gl_op_syrk,
+    gl_op_herk, gl_op_symv, gl_op_convert;
 
 struct gl_call {
     const gl_operation *operation;

@@ -4,9 +4,14 @@
 static gl_status check(gl_request *r) {
     const gl_tensor *x = r->operands[GL_A];
     gl_dtype from = x->dtype, to = r->has_out_dtype ? r->out_dtype : r->operands[GL_OUT]->dtype;
-    if (!(gl_dtype_is_float(from) && gl_dtype_is_float(to)) && !gl_dtype_holds(to, from))
+    if (gl_dtype_is_complex(from) && gl_dtype_is_float(to))
         return GL_FAIL(GL_BAD_TYPE,
-                       "cannot convert %s to %s; convert goes between float types, and from int32 "
+                       "converting %s to %s would lose the imaginary parts; convert x.real instead",
+                       gl_dtype_name(from), gl_dtype_name(to));
+    if (!(gl_dtype_is_inexact(from) && gl_dtype_is_inexact(to)) && !gl_dtype_holds(to, from))
+        return GL_FAIL(GL_BAD_TYPE,
+                       "cannot convert %s to %s; convert goes between float types, real or "
+                       "complex, and from int32 "
                        "to int64",
                        gl_dtype_name(from), gl_dtype_name(to));
     return gl_check_out(r, to, x->ndim, x->shape);

@@ -32,6 +32,19 @@ static gl_status check_matmul(gl_request *r) {
     return gl_check_product(r, least_rank(r) >= 1 ? 0 : "a and b must have 1 dimension or more");
 }
 
+/* The caller gives `a` again as `b`. */
+static gl_status check_update(gl_request *r, gl_symmetry symmetry) {
+    r->trans_b = !r->trans_a;
+    if (symmetry == GL_HERMITIAN) r->conj_a = r->trans_a, r->conj_b = r->trans_b;
+    GL_TRY(gl_check_product(r, least_rank(r) >= 2 ? 0 : "a must have 2 dimensions or more"));
+    r->symmetry = gl_dtype_is_complex(r->operands[GL_OUT]->dtype) ? symmetry : GL_SYMMETRIC;
+    r->triangle = r->lower ? GL_LOWER : GL_UPPER;
+    return GL_OK;
+}
+
+static gl_status check_syrk(gl_request *r) { return check_update(r, GL_SYMMETRIC); }
+static gl_status check_herk(gl_request *r) { return check_update(r, GL_HERMITIAN); }
+
 bool gl_has_gemm_kernel(const char *kernel, bool on_gpu) {
     const char *name;
     for (int i = 0; (name = (on_gpu ? gl_gpu_kernel_name : gl_cpu_kernel_name)(i)); i++)
@@ -90,13 +103,13 @@ static bool batch_axes_join(const gl_tensor *t) {
  * takes longer than copying the operands that stand in the way, this copies them. */
 static gl_status count_problems(gl_call *call, gl_request *r, int64_t *problems) {
     *problems = gl_merge_batch_axes(r);
-    if (*problems == 1 || call->queue.device == GL_CPU || r->iterated || r->alpha == 0)
+    if (*problems == 1 || call->queue.device == GL_CPU || r->iterated || !gl_multiplies(r))
         return GL_OK;
     double bytes = 0;
     gl_roles tangled = 0;
     for (gl_role role = GL_A; role < GL_ROLES; role++) {
         const gl_tensor *t = r->operands[role];
-        if (!t || batch_axes_join(t)) continue;
+        if (!t || batch_axes_join(t) || (role == GL_B && r->symmetry)) continue;
         tangled |= 1u << role;
         bytes += (double)gl_tensor_nbytes(t);
     }
@@ -104,9 +117,9 @@ static gl_status count_problems(gl_call *call, gl_request *r, int64_t *problems)
         bytes > (double)(*problems - __builtin_popcount(tangled) - 1) * LAUNCH_BYTES)
         return GL_OK;
     for (gl_role role = GL_A; role < GL_ROLES; role++) {
-        gl_tensor *t = r->operands[role];
+        int axes = r->operands[GL_OUT]->ndim - 2;
         gl_status status =
-            gl_has_role(tangled, role) ? gl_stage(call, t, role, t->ndim - 2) : GL_OK;
+            gl_has_role(tangled, role) ? gl_stage_operand(call, r, role, axes) : GL_OK;
         if (status == GL_NO_MEMORY) break; /* which costs only the launches */
         GL_TRY(status);
     }
@@ -164,7 +177,7 @@ static gl_status execute_alone(gl_call *call, const gl_request *r, gl_gemm_probl
                                        1, 1, p.m * p.n);
     const gl_staged *mark = call->staged;
     int64_t counted = call->device_bytes;
-    gl_status status = gl_stage(call, &place, GL_OUT, 0);
+    gl_status status = gl_stage_result(call, &place);
     call->device_bytes = counted; /* gemm would have this memory as its result */
     out->data = place.data;
     return gl_end_staging(call, mark, status == GL_OK ? execute_problem(call, r, &p) : status);
@@ -191,4 +204,5 @@ static gl_status execute(gl_call *call) { return gl_execute_product(call, call->
     {{"a", "b", "c", "bias", "out"}, check, plan, execute, .has_kernel = gl_has_gemm_kernel}
 
 const gl_operation gl_op_gemm = PRODUCT(gl_check_gemm), gl_op_gemm_batched = PRODUCT(check_batched),
-                   gl_op_matmul = PRODUCT(check_matmul);
+                   gl_op_matmul = PRODUCT(check_matmul), gl_op_syrk = PRODUCT(check_syrk),
+                   gl_op_herk = PRODUCT(check_herk);

@@ -14,7 +14,7 @@ static bool may_share(const gl_call *call) {
 
 /* Whether a request, whose problem this writes to `p`, can share the launch that `first` began. */
 static bool shares_launch(const gl_request *r, gl_gemm_problem *first, gl_gemm_problem *p) {
-    if (gl_host_operands(r)) return false;
+    if (gl_host_operands(r) || gl_dtype_is_complex(r->operands[GL_OUT]->dtype)) return false;
     gl_gemm_problem_of(r, 0, p);
     for (gl_role role = GL_A; role < GL_ROLES; role++)
         if (gl_gemm_operand(p, role)->dtype != gl_gemm_operand(first, role)->dtype) return false;

@@ -59,7 +59,9 @@ static gl_verdict take_on_host(const gl_offer *offer) {
     if (why) return gl_pass(why);
     gl_request request = {.operands = {&t[GL_A], &t[GL_B], e->c.data ? &t[GL_C] : 0, 0, &t[GL_OUT]},
                           .alpha = e->alpha,
-                          .beta = e->beta};
+                          .beta = e->beta,
+                          .alpha_imag = e->alpha_imag,
+                          .beta_imag = e->beta_imag};
     gl_call call = {&gl_op_gemm_batched, &request, 1, .queue.device = GL_ANY_DEVICE};
     if (gl_prepare_call(&call) != GL_OK) return gl_pass("no GPU is available");
     if (call.queue.device != GL_CPU) {
@@ -110,7 +112,7 @@ static const char *plan_on_gpu(const gl_offer *offer, const gl_gpu *gpu, any_pla
                                gl_summary *summary) {
     enum { SMALLEST_SYMV = 2048 };
     const gl_gemm_problem *p = &offer->problem;
-    if (offer->symmetric) {
+    if (offer->is_symv) {
         if (!offer->always && p->m < SMALLEST_SYMV) return "cuBLAS is as fast";
         gl_symv_problem symv = gl_symv_problem_of(p);
         *summary = gl_choose_symv(&symv, gpu, 0, &plan->symv);
@@ -140,8 +142,8 @@ static gl_verdict launch(const gl_offer *offer, const gl_queue *q, any_plan *pla
         if (plan_on_gpu(offer, &gpu, plan, &summary)) return gl_pass(NO_MEMORY);
     }
     gl_symv_problem symv = gl_symv_problem_of(&offer->problem);
-    gl_status status = offer->symmetric ? gl_launch_planned_symv(q, &symv, &plan->symv, workspace)
-                                        : gl_launch_gemm(q, &plan->gemm, workspace);
+    gl_status status = offer->is_symv ? gl_launch_planned_symv(q, &symv, &plan->symv, workspace)
+                                      : gl_launch_gemm(q, &plan->gemm, workspace);
     gl_cuda_return_scratch(q, workspace);
     if (status == GL_OK) return gl_take(summary.kernel);
     const gl_epilogue *e = &offer->problem.epilogue;

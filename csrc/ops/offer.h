@@ -5,10 +5,10 @@
 
 typedef struct {
     /* As in core/problem.h, except that nothing is known of its addresses, or of overlaps. The
-     * strides of `out` run along its rows. */
+     * strides of `out` run along its rows. Its symmetry need be set only with a triangle. */
     gl_gemm_problem problem;
-    bool symmetric; /* it is a SYMV, whose triangle is `a` */
-    bool always;    /* take it even if no gain is predicted */
+    bool is_symv; /* its triangle is `a` */
+    bool always;  /* take it even if no gain is predicted */
     void *stream;
 
     /* Null, or slower checks that only a call about to be taken needs. It returns why not to. */

@@ -22,7 +22,9 @@ static const double MULTIPROCESSOR_FLOPS = 300e9;
 void gl_add_workload(gl_workload *w, const gl_request *r) {
     const gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
     double flops = 2.0 * (double)gl_tensor_size(a) * (double)b->shape[b->ndim - 1];
-    double share = 1;
+    for (gl_role role = GL_A; role <= GL_B; role++)
+        if (gl_dtype_is_complex(r->operands[role]->dtype)) flops *= 2;
+    double share = r->symmetry ? 0.5 : 1;
     if (r->iterated) /* placed as one of its matrices would be, whatever their number */
         for (int i = 0; i < a->ndim - 2; i++) share /= (double)gl_max(a->shape[i], 1);
     *(gl_sum_dtype(a->dtype, b->dtype) == GL_F64 ? &w->double_flops : &w->float_flops) +=
@@ -30,7 +32,7 @@ void gl_add_workload(gl_workload *w, const gl_request *r) {
     w->problems++;
     for (gl_role role = GL_A; role < GL_ROLES; role++) {
         const gl_tensor *t = r->operands[role];
-        if (!t) continue;
+        if (!t || (role == GL_B && r->symmetry)) continue;
         GL_ASSUME(!r->iterated || t->ndim >= 2);
         double bytes = (double)gl_dtype_size(t->dtype);
         for (int i = r->iterated ? t->ndim - 2 : 0; i < t->ndim; i++)

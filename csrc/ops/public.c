@@ -65,14 +65,23 @@ static gl_status check_options(const gl_operation *operation, const gl_options *
                         : (unsigned)o->precision > GL_PRECISION_HALF     ? "precision"
                                                                          : 0;
     if (wrong) return GL_FAIL(GL_BAD_VALUE, "options->%s is not a gl_%s", wrong, wrong);
-    if (!operation->names[GL_BIAS] && (o->trans_a || o->trans_b || o->trans_c || o->iterated ||
-                                       o->bias || o->activation || o->precision))
-        return GL_FAIL(GL_BAD_VALUE, "only gl_gemm and gl_gemm_list take the options trans_a, "
-                                     "trans_b, trans_c, iterated, bias, activation and precision");
+    bool is_update = operation == &gl_op_syrk || operation == &gl_op_herk;
+    bool is_gemm = operation->names[GL_BIAS] && !is_update;
+    if (!is_gemm && (o->trans_b || o->trans_c || o->conj_a || o->conj_b || o->iterated || o->bias ||
+                     o->activation))
+        return GL_FAIL(GL_BAD_VALUE, "only gl_gemm and gl_gemm_list take the options trans_b, "
+                                     "trans_c, conj_a, conj_b, iterated, bias and activation");
+    if (!is_gemm && !is_update && (o->trans_a || o->precision))
+        return GL_FAIL(GL_BAD_VALUE, "only gl_gemm, gl_gemm_list, gl_syrk and gl_herk take the "
+                                     "options trans_a and precision");
+    if (!is_gemm && operation != &gl_op_syrk && (o->alpha_imag != 0 || o->beta_imag != 0))
+        return GL_FAIL(
+            GL_BAD_VALUE,
+            "only gl_gemm, gl_gemm_list and gl_syrk take the options alpha_imag and beta_imag");
     if (o->kernel && !operation->has_kernel)
         return GL_FAIL(GL_BAD_VALUE, "this operation does not take the option kernel");
-    if (o->lower && operation != &gl_op_symv)
-        return GL_FAIL(GL_BAD_VALUE, "only gl_symv takes the option lower");
+    if (o->lower && operation != &gl_op_symv && !is_update)
+        return GL_FAIL(GL_BAD_VALUE, "only gl_symv, gl_syrk and gl_herk take the option lower");
     GL_TRY(check_allocator(o->allocator, "options->allocator"));
     return check_allocator(o->host_allocator, "options->host_allocator");
 }
@@ -88,6 +97,10 @@ static gl_status read_request(const arguments *given, const gl_options *o, int64
                               gl_request *r, gl_tensor *tensors) {
     *r = (gl_request){.alpha = given->alpha,
                       .beta = given->beta,
+                      .alpha_imag = o->alpha_imag,
+                      .beta_imag = o->beta_imag,
+                      .conj_a = o->conj_a,
+                      .conj_b = o->conj_b,
                       .trans_a = o->trans_a,
                       .trans_b = o->trans_b,
                       .trans_c = o->trans_c,
@@ -165,6 +178,16 @@ gl_status gl_gemm_list(int64_t count, double alpha, const gl_array *a, const gl_
     free(requests);
     free(tensors);
     return status;
+}
+
+gl_status gl_syrk(double alpha, const gl_array *a, double beta, const gl_array *c,
+                  const gl_array *out, const gl_options *options) {
+    return perform(&(arguments){&gl_op_syrk, 1, alpha, beta, {a, a, c, 0, out}}, options);
+}
+
+gl_status gl_herk(double alpha, const gl_array *a, double beta, const gl_array *c,
+                  const gl_array *out, const gl_options *options) {
+    return perform(&(arguments){&gl_op_herk, 1, alpha, beta, {a, a, c, 0, out}}, options);
 }
 
 gl_status gl_symv(double alpha, const gl_array *a, const gl_array *x, double beta,

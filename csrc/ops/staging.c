@@ -51,8 +51,8 @@ static void release(const gl_call *call, const gl_tensor *copy) {
         free(copy->data);
 }
 
-static gl_status make_copy(gl_call *call, gl_tensor *copy, const gl_tensor *original,
-                           gl_role role) {
+static gl_status make_copy(gl_call *call, gl_tensor *copy, const gl_tensor *original, gl_role role,
+                           bool filled) {
     GL_TRY(allocate(call, copy, call->operation->names[role]));
     gl_staged *staged = malloc(sizeof *staged);
     if (!staged) {
@@ -61,10 +61,10 @@ static gl_status make_copy(gl_call *call, gl_tensor *copy, const gl_tensor *orig
     }
     *staged = (gl_staged){call->staged, *original, *copy, role == GL_OUT};
     call->staged = staged;
-    return role == GL_OUT ? GL_OK : gl_copy(queue_for(call, copy), copy, original);
+    return filled ? gl_copy(queue_for(call, copy), copy, original) : GL_OK;
 }
 
-gl_status gl_stage(gl_call *call, gl_tensor *t, gl_role role, int dense_axes) {
+static gl_status stage(gl_call *call, gl_tensor *t, gl_role role, int dense_axes, bool filled) {
     gl_tensor original = *t, copy;
     gl_tensor_unbroadcast(&original, dense_axes);
     GL_TRY(gl_tensor_init(&copy, t->dtype, t->device, original.ndim, original.shape));
@@ -75,13 +75,28 @@ gl_status gl_stage(gl_call *call, gl_tensor *t, gl_role role, int dense_axes) {
                        "limit; raise that with set_memory_limit",
                        call->operation->names[role], bytes);
     copy.data = GL_UNALLOCATED;
-    if (!call->explains) GL_TRY(make_copy(call, &copy, &original, role));
+    copy.conj = t->conj;
+    if (!call->explains) GL_TRY(make_copy(call, &copy, &original, role, filled));
     if (t->device != GL_CPU) call->device_bytes += bytes;
     gl_add_summary(&call->copied, (gl_summary){.workspace_bytes = bytes, .copies = 1u << role});
     gl_tensor_broadcast(&copy, t->ndim, t->shape);
     *t = copy;
     return GL_OK;
 }
+
+gl_status gl_stage_operand(gl_call *call, gl_request *r, gl_role role, int dense_axes) {
+    gl_tensor *t = r->operands[role], *b = r->operands[GL_B];
+    GL_TRY(stage(call, t, role, dense_axes, role != GL_OUT || r->triangle));
+    if (role == GL_A && r->symmetry) {
+        bool conj = b->conj;
+        *b = *t;
+        b->conj = conj;
+        gl_tensor_swap_axes(b, b->ndim - 2, b->ndim - 1);
+    }
+    return GL_OK;
+}
+
+gl_status gl_stage_result(gl_call *call, gl_tensor *t) { return stage(call, t, GL_OUT, 0, false); }
 
 gl_status gl_end_staging(gl_call *call, const gl_staged *mark, gl_status status) {
     while (call->staged != mark) {
@@ -149,7 +164,7 @@ static gl_status stage_inputs(gl_call *call, result *results) {
             if (!t || gl_tensor_size(t) == 0) continue;
             const gl_tensor *own = role == GL_C && gl_tensors_coincide(t, out) ? out : 0;
             if (is_unreadable(call, t) || (count && hits_a_result(results, count, t, own)))
-                GL_TRY(gl_stage(call, t, role, 0));
+                GL_TRY(gl_stage_operand(call, r, role, 0));
         }
     }
     return GL_OK;
@@ -165,7 +180,7 @@ gl_status gl_stage_call(gl_call *call) {
     for (gl_request *r = call->requests; r < call->requests + call->count; r++) {
         gl_tensor *out = r->operands[GL_OUT];
         if (is_unreadable(call, out) && gl_tensor_size(out) > 0)
-            GL_TRY(gl_stage(call, out, GL_OUT, 0));
+            GL_TRY(gl_stage_operand(call, r, GL_OUT, 0));
     }
     return GL_OK;
 }

@@ -4,9 +4,13 @@
 
 #include "ops/call.h"
 
-/* Points `t` at a plain copy, made now for an input; `out` is copied back at the end. Its first
- * `dense_axes` axes are laid out in full, and later ones stay broadcast. */
-gl_status gl_stage(gl_call *call, gl_tensor *t, gl_role role, int dense_axes);
+/* Points an operand at a plain copy, made now for an input; `out` is copied back at the end. Its
+ * first `dense_axes` axes are laid out in full, and later ones stay broadcast. In a symmetric
+ * product, `b` follows `a`. */
+gl_status gl_stage_operand(gl_call *call, gl_request *r, gl_role role, int dense_axes);
+
+/* The same for a result that will be written whole. */
+gl_status gl_stage_result(gl_call *call, gl_tensor *t);
 
 /* Stages every operand that the operation cannot read as it is, and every input that a result would
  * overwrite. Refuses a list whose results overlap each other. */

@@ -10,7 +10,12 @@ static gl_status check(gl_request *r) {
     bool fits = a->ndim == 2 && a->shape[0] == a->shape[1] && (x->ndim == 1 || x->ndim == 2) &&
                 x->shape[0] == a->shape[0];
     r->trans_a = r->lower;
-    return gl_check_product(r, fits ? 0 : "a must be square, (n, n), and x must be (n,) or (n, r)");
+    GL_TRY(
+        gl_check_product(r, fits ? 0 : "a must be square, (n, n), and x must be (n,) or (n, r)"));
+    r->symmetry = GL_ASYMMETRIC; /* even if x is a's transpose, since half of a is not read */
+    if (!gl_dtype_is_complex(r->operands[GL_OUT]->dtype)) return GL_OK;
+    return GL_FAIL(GL_BAD_TYPE,
+                   "symv takes real arrays and scalars alone; for complex ones, use matmul");
 }
 
 static bool has_kernel(const char *kernel, bool on_gpu) {
