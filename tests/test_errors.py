@@ -78,7 +78,7 @@ def test_gemm_values(refuses, change, quoted):
     ("change", "quoted"),
     listed(
         *(({"a": ones(5, 7, dtype=t)}, [t]) for t in ("int32", "int64", "uint8", "bool", "object")),
-        ({"b": ones(7, 3, dtype="complex64")}, ["complex64"]),
+        ({"b": ones(7, 3, dtype=np.clongdouble)}, ["complex256"]),
         ({"b": ones(7, 3, dtype=np.longdouble)}, []),
         ({"c": ones(5, 3, dtype="int32")}, ["int32"]),
         ({"bias": ones(3, dtype="int64")}, ["int64"]),
@@ -86,10 +86,14 @@ def test_gemm_values(refuses, change, quoted):
         ({"a": None}, []),
         ({"a": {}}, []),
         ({"a": object()}, []),
-        ({"a": [[1j] * 7] * 5}, []),
+        ({"a": [[1j] * 7] * 5}, ["a is complex", "out is float32"]),
+        ({"bias": 1j}, ["bias is complex"]),
         ({"alpha": "2"}, []),
-        ({"alpha": 1j}, []),
-        ({"out_dtype": "complex64"}, ["complex64"]),
+        ({"alpha": 1j}, ["alpha is complex"]),
+        ({"beta": np.complex64(1j), "c": ones(5, 3)}, ["beta is complex"]),
+        ({"alpha": np.ones(2, complex)}, ["alpha must be a number"]),
+        ({"out_dtype": np.clongdouble}, ["complex256"]),
+        ({"conj_a": "C"}, ["True or False"]),
         ({"transpose": True}, ["transpose"]),
         ({"iterated": True}, ["iterated"]),
     ),
@@ -126,6 +130,25 @@ def test_other_operations(refuses):
     refuses(ValueError, ["float16", "float32"], gl.convert, CONVERT | {"dtype": "float16"})
     refuses(ValueError, ["float16", "float32"], gl.to_half, {"x": ones(5), "out": (5,)})
     refuses(TypeError, ["int32"], gl.convert, CONVERT | {"x": ones(5, 3, dtype="int32")})
+
+
+def test_what_has_no_complex_form(device):
+    real, z = put(ones(2, 2), device), put(ones(2, 2, dtype="complex64"), device)
+    for quoted, call in [
+        ("symv takes real", lambda: gl.symv(z, real)),
+        ("symv takes real", lambda: gl.symv(real, real, z)),
+        ("symv takes real", lambda: gl.symv(real, real, alpha=1j)),
+        ("symv takes real", lambda: gl.symv(real, real, out=z)),
+        ("activation needs a real result", lambda: gl.gemm(z, real, activation="relu")),
+        ("activation needs a real", lambda: gl.gemm(real, real, alpha=1j, activation="gelu")),
+        ("activation needs a real", lambda: gl.gemm_batched([real], [z], activation="silu")),
+        ("b is complex.*out_dtype is float64", lambda: gl.matmul(real, z, out_dtype="float64")),
+        ("lose the imaginary parts", lambda: gl.convert(z, "float64")),
+        ("lose the imaginary parts", lambda: gl.to_half(z)),
+        ("lose the imaginary parts", lambda: gl.asarray(z, dtype="float32")),
+    ]:
+        with pytest.raises(TypeError, match=quoted):
+            call()
 
 
 def test_types_that_no_operation_gives():

@@ -103,7 +103,7 @@ def test_out_by_dlpack(memory):
         {"bits": 0},
         {"bits": 24},
         {"code": 4},
-        {"code": 5, "bits": 64},
+        {"code": 5, "bits": 32},
         {"code": 200},
         {"device_type": 0},
         {"device_type": 7},

@@ -3,11 +3,11 @@
 #include "binding/peers.h"
 
 static const char *const spellings[P_END] = {
-    "a",           "b",         "c",       "bias",      "out",     "x",        "y",
-    "alpha",       "beta",      "trans_a", "trans_b",   "trans_c", "lower",    "iterated",
-    "activation",  "out_dtype", "dtype",   "precision", "kernel",  "device",   "stream",
-    "obj",         "shape",     "ptr",     "strides",   "owner",   "readonly", "nbytes",
-    "max_version", "dl_device", "copy"};
+    "a",        "b",        "c",           "bias",      "out",     "x",         "y",
+    "alpha",    "beta",     "trans_a",     "trans_b",   "trans_c", "conj_a",    "conj_b",
+    "lower",    "iterated", "activation",  "out_dtype", "dtype",   "precision", "kernel",
+    "device",   "stream",   "obj",         "shape",     "ptr",     "strides",   "owner",
+    "readonly", "nbytes",   "max_version", "dl_device", "copy"};
 
 static PyObject *names[P_END];
 
@@ -69,22 +69,51 @@ int gl_read_flag(PyObject *value, bool *flag) {
 /* A PyTorch tensor may stand for a number, unless its derivative or trace would be lost. */
 static int check_unrecorded(PyObject *value, const char *name) {
     static gl_peer_name is_torch = {.name = "is_torch"}, check = {.name = "check_unrecorded"};
-    if (PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyArray_IsScalar(value, Generic))
-        return 0;
+    if (PyComplex_CheckExact(value) || PyArray_IsScalar(value, Generic)) return 0;
     int found = gl_truth_of(gl_call_peer(&is_torch, GL_FOREIGN, "(O)", Py_TYPE(value)));
     return found > 0 ? gl_truth_of(gl_call_peer(&check, GL_TORCH, "(Os)", value, name)) : found;
 }
 
-int gl_read_number(PyObject *value, const char *name, double *number) {
+/* Arrays of one element convert to float and to complex alike, so their dtype decides. */
+static bool has_complex_type(PyObject *value) {
+    if (PyComplex_Check(value) || PyArray_IsScalar(value, ComplexFloating)) return true;
+    if (PyArray_IsScalar(value, Generic)) return false;
+    PyObject *dtype = PyObject_GetAttrString(value, "dtype"), *flag;
+    PyErr_Clear();
+    if (dtype && PyArray_DescrCheck(dtype))
+        flag = PyBool_FromLong(PyDataType_ISCOMPLEX((PyArray_Descr *)dtype));
+    else if (dtype)
+        flag = PyObject_GetAttrString(dtype, "is_complex");
+    else
+        flag = PyBool_FromLong(!PyType_GetSlot(Py_TYPE(value), Py_nb_float) &&
+                               PyObject_HasAttrString(value, "__complex__"));
+    PyErr_Clear();
+    Py_XDECREF(dtype);
+    Py_XDECREF(flag);
+    return flag == Py_True;
+}
+
+int gl_read_number(PyObject *value, const char *name, double *real, double *imag,
+                   bool *is_complex) {
     if (!value) return 0;
-    GL_PY_TRY(check_unrecorded(value, name));
-    if (!PyArray_IsScalar(value, ComplexFloating)) {
-        *number = PyFloat_AsDouble(value);
-        if (*number != -1 || !PyErr_Occurred()) return 0;
-        if (!PyErr_ExceptionMatches(PyExc_TypeError)) return -1;
-        PyErr_Clear();
+    bool plain = PyFloat_CheckExact(value) || PyLong_CheckExact(value);
+    if (!plain) GL_PY_TRY(check_unrecorded(value, name));
+    if (plain || !has_complex_type(value)) {
+        *real = PyFloat_AsDouble(value);
+        if (*real != -1 || !PyErr_Occurred()) return 0;
+    } else {
+        PyObject *number = PyObject_CallFunctionObjArgs((PyObject *)&PyComplex_Type, value, NULL);
+        if (number) {
+            *real = PyComplex_RealAsDouble(number);
+            *imag = PyComplex_ImagAsDouble(number);
+            *is_complex = true;
+            Py_DECREF(number);
+            return 0;
+        }
     }
-    return GL_RAISE(PyExc_TypeError, "%s must be a real number, not %R", name, value);
+    if (!PyErr_ExceptionMatches(PyExc_TypeError)) return -1;
+    PyErr_Clear();
+    return GL_RAISE(PyExc_TypeError, "%s must be a number, not %R", name, value);
 }
 
 int gl_read_choice(PyObject *value, const char *name, const char *const *choices, int *choice) {
@@ -102,11 +131,9 @@ int gl_read_choice(PyObject *value, const char *name, const char *const *choices
 }
 
 PyArray_Descr *gl_numpy_dtype(gl_dtype dtype) {
-    static const int numbers[GL_DTYPE_COUNT] = {[GL_F32] = NPY_FLOAT,
-                                                [GL_F64] = NPY_DOUBLE,
-                                                [GL_F16] = NPY_HALF,
-                                                [GL_I32] = NPY_INT32,
-                                                [GL_I64] = NPY_INT64};
+    static const int numbers[GL_DTYPE_COUNT] = {
+        [GL_F32] = NPY_FLOAT, [GL_F64] = NPY_DOUBLE, [GL_F16] = NPY_HALF,    [GL_I32] = NPY_INT32,
+        [GL_I64] = NPY_INT64, [GL_C64] = NPY_CFLOAT, [GL_C128] = NPY_CDOUBLE};
     static PyObject *bfloat16;
     if (dtype != GL_BF16) return PyArray_DescrFromType(numbers[dtype]);
     PyArray_Descr *descr = 0;
@@ -123,6 +150,10 @@ bool gl_dtype_of(const PyArray_Descr *descr, gl_dtype *dtype) {
         *dtype = GL_F64;
     else if (number == NPY_HALF)
         *dtype = GL_F16;
+    else if (number == NPY_CFLOAT)
+        *dtype = GL_C64;
+    else if (number == NPY_CDOUBLE)
+        *dtype = GL_C128;
     else if (PyTypeNum_ISSIGNED(number) && size >= 4)
         *dtype = size == 4 ? GL_I32 : GL_I64;
     else if (number >= NPY_USERDEF && size == 2) {
@@ -138,11 +169,10 @@ bool gl_dtype_of(const PyArray_Descr *descr, gl_dtype *dtype) {
 }
 
 int gl_refuse_dtype(const char *name, PyObject *type) {
-    return GL_RAISE(
-        PyExc_TypeError,
-        "%s is %S, but gemmlet takes float16, bfloat16, float32 or float64 (and, outside "
-        "products, int32 or int64); cast it first",
-        name, type);
+    return GL_RAISE(PyExc_TypeError,
+                    "%s is %S, but gemmlet takes float16, bfloat16, float32, float64, complex64 or "
+                    "complex128 (and, outside products, int32 or int64); cast it first",
+                    name, type);
 }
 
 static bool is_dtype_name(PyObject *value, gl_dtype *dtype) {

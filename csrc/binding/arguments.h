@@ -19,6 +19,8 @@ typedef enum {
     P_TRANS_A,
     P_TRANS_B,
     P_TRANS_C,
+    P_CONJ_A,
+    P_CONJ_B,
     P_LOWER,
     P_ITERATED,
     P_ACTIVATION,
@@ -44,7 +46,7 @@ typedef enum {
 typedef struct {
     const char *name;
     int required, positional_only, positional; /* how many of the first parameters are so */
-    gl_parameter parameters[18];               /* up to P_END */
+    gl_parameter parameters[20];               /* up to P_END */
 } gl_signature;
 
 /* Borrowed values by parameter. An optional one that is absent or None is null. */
@@ -56,10 +58,12 @@ int gl_parse(const gl_signature *signature, PyObject *const *args, Py_ssize_t co
 
 /* Each of these leaves its result as it is when `value` is null. */
 int gl_read_flag(PyObject *value, bool *flag);
-int gl_read_number(PyObject *value, const char *name, double *number);
 int gl_read_dtype(PyObject *value, gl_dtype *dtype);
 int gl_read_device(PyObject *value, int *device);
 int gl_read_stream(PyObject *value, gl_stream *stream);
+
+/* A number of a complex type sets `is_complex`, whatever its value. */
+int gl_read_number(PyObject *value, const char *name, double *real, double *imag, bool *is_complex);
 
 /* One of `choices`, which ends with null. */
 int gl_read_choice(PyObject *value, const char *name, const char *const *choices, int *choice);

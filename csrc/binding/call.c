@@ -48,6 +48,15 @@ static int find_lists(state *s) {
     return 0;
 }
 
+/* Reading may convert. One object given as both factors must still be one memory, for symmetry. */
+static const gl_operand *already_read(const state *s, const gl_request *r, gl_role role,
+                                      const PyObject *given) {
+    const gl_request *first = s->call.requests;
+    if (r != first && !s->lists[role]) return (const gl_operand *)first->operands[role];
+    const gl_operand *a = (const gl_operand *)r->operands[GL_A];
+    return role == GL_B && a->object == given ? a : 0;
+}
+
 static int read_request(state *s, int64_t index, gl_operand **next) {
     gl_request *r = &s->call.requests[index];
     *r = s->options->request;
@@ -60,17 +69,20 @@ static int read_request(state *s, int64_t index, gl_operand **next) {
         if (!given) {
             operand->kind = GL_NUMPY;
             operand->has_stream = false;
-        } else if (index > 0 && !s->lists[role]) {
-            *operand = *(const gl_operand *)s->call.requests->operands[role];
-            Py_INCREF(operand->owner);
-        } else {
-            GL_PY_TRY(
-                gl_read_operand(s->lists[role] ? PyTuple_GetItem(s->lists[role], index) : given,
-                                s->call.operation->names[role], role == GL_OUT ? GL_WRITE : GL_READ,
-                                operand == s->operands ? 0 : s->operands, operand));
-            if (s->lists[role] && operand->kind == GL_TORCH)
-                gl_prefetch_torch(s->lists[role], index, operand);
+            continue;
         }
+        if (s->lists[role]) given = PyTuple_GetItem(s->lists[role], index);
+        const gl_operand *same = already_read(s, r, role, given);
+        if (same) {
+            *operand = *same;
+            Py_INCREF(operand->owner);
+            continue;
+        }
+        GL_PY_TRY(gl_read_operand(given, s->call.operation->names[role],
+                                  role == GL_OUT ? GL_WRITE : GL_READ,
+                                  operand == s->operands ? 0 : s->operands, operand));
+        if (s->lists[role] && operand->kind == GL_TORCH)
+            gl_prefetch_torch(s->lists[role], index, operand);
     }
     return 0;
 }

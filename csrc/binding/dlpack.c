@@ -2,9 +2,9 @@
 
 static const char LEGACY[] = "dltensor", VERSIONED[] = "dltensor_versioned";
 
-static const uint8_t codes[GL_DTYPE_COUNT] = {[GL_F32] = DL_FLOAT, [GL_F64] = DL_FLOAT,
-                                              [GL_F16] = DL_FLOAT, [GL_BF16] = DL_BFLOAT,
-                                              [GL_I32] = DL_INT,   [GL_I64] = DL_INT};
+static const uint8_t codes[GL_DTYPE_COUNT] = {
+    [GL_F32] = DL_FLOAT, [GL_F64] = DL_FLOAT, [GL_F16] = DL_FLOAT,   [GL_BF16] = DL_BFLOAT,
+    [GL_I32] = DL_INT,   [GL_I64] = DL_INT,   [GL_C64] = DL_COMPLEX, [GL_C128] = DL_COMPLEX};
 
 static int read_dtype(const dl_tensor *from, const char *name, gl_dtype *dtype) {
     for (*dtype = 0; (int)*dtype < GL_DTYPE_COUNT; ++*dtype)

@@ -14,6 +14,7 @@ int gl_read_ndarray(PyArrayObject *array, const char *name, gl_tensor *t) {
     t->device = GL_CPU;
     t->readonly = !PyArray_ISWRITEABLE(array);
     t->swapped = PyArray_ISBYTESWAPPED(array);
+    t->conj = false;
     for (int i = 0; i < t->ndim; i++) {
         t->shape[i] = PyArray_DIMS(array)[i];
         t->strides[i] = PyArray_STRIDES(array)[i];
@@ -164,6 +165,7 @@ static int read_other(PyObject *object, const char *name, gl_intent intent,
             : gl_call_peer(&export, GL_FOREIGN, "(OisO)", object, (int)from.kind, name, to_write);
     if (!exported) return -1;
     int result = read_exported(exported, name, intent, operand);
+    if (from.kind == GL_TORCH) operand->tensor.conj = PyTuple_GetItem(exported, 2) == Py_True;
     Py_DECREF(exported);
     if (from.kind == GL_JAX) operand->tensor.readonly = true;
     return result;

@@ -10,11 +10,12 @@ typedef struct {
 } operation;
 
 #define GEMM_PARAMETERS                                                                            \
-    P_A, P_B, P_C, P_OUT, P_ALPHA, P_BETA, P_TRANS_A, P_TRANS_B, P_TRANS_C, P_BIAS, P_ACTIVATION,  \
-        P_OUT_DTYPE, P_PRECISION, P_KERNEL, P_DEVICE, P_STREAM
+    P_A, P_B, P_C, P_OUT, P_ALPHA, P_BETA, P_TRANS_A, P_TRANS_B, P_TRANS_C, P_CONJ_A, P_CONJ_B,    \
+        P_BIAS, P_ACTIVATION, P_OUT_DTYPE, P_PRECISION, P_KERNEL, P_DEVICE, P_STREAM
+#define UPDATE_PARAMETERS P_A, P_C, P_OUT, P_ALPHA, P_BETA, P_TRANS_A, P_LOWER, P_KERNEL, P_DEVICE
 
 /* In the order of gl_operation_functions. */
-enum { GEMM, GEMM_BATCHED, MATMUL, SYMV, CONVERT, TO_HALF, FROM_HALF, OPERATIONS };
+enum { GEMM, GEMM_BATCHED, MATMUL, SYMV, CONVERT, TO_HALF, FROM_HALF, SYRK, HERK, OPERATIONS };
 
 static const operation operations[OPERATIONS] = {
     {&gl_op_gemm, 0, {"gemm", 2, 0, 3, {GEMM_PARAMETERS, P_END}}},
@@ -36,6 +37,8 @@ static const operation operations[OPERATIONS] = {
     {&gl_op_convert, 0, {"convert", 2, 0, 2, {P_X, P_DTYPE, P_OUT, P_DEVICE, P_STREAM, P_END}}},
     {&gl_op_convert, GL_F16, {"to_half", 1, 0, 2, {P_X, P_OUT, P_DEVICE, P_STREAM, P_END}}},
     {&gl_op_convert, GL_F32, {"from_half", 1, 0, 2, {P_X, P_OUT, P_DEVICE, P_STREAM, P_END}}},
+    {&gl_op_syrk, 0, {"syrk", 3, 0, 3, {UPDATE_PARAMETERS, P_END}}},
+    {&gl_op_herk, 0, {"herk", 3, 0, 3, {UPDATE_PARAMETERS, P_END}}},
 };
 
 static int read_kernel(PyObject *value, const char **kernel) {
@@ -53,6 +56,7 @@ static int read_options(const operation *op, gl_arguments values, gl_invocation 
     for (gl_role role = GL_A; role < GL_ROLES; role++) o->operands[role] = values[role];
     if (values[P_X]) o->operands[op->operation == &gl_op_symv ? GL_B : GL_A] = values[P_X];
     if (values[P_Y]) o->operands[GL_C] = values[P_Y];
+    if (op >= &operations[SYRK]) o->operands[GL_B] = values[P_A];
 
     gl_request *r = &o->request;
     PyObject *dtype = values[P_DTYPE] ? values[P_DTYPE] : values[P_OUT_DTYPE];
@@ -65,11 +69,14 @@ static int read_options(const operation *op, gl_arguments values, gl_invocation 
     o->has_stream = values[P_STREAM];
     int activation = -1, precision = GL_PRECISION_FULL;
     GL_PY_TRY(gl_read_dtype(dtype, &r->out_dtype));
-    GL_PY_TRY(gl_read_number(values[P_ALPHA], "alpha", &r->alpha));
-    GL_PY_TRY(gl_read_number(values[P_BETA], "beta", &r->beta));
+    GL_PY_TRY(
+        gl_read_number(values[P_ALPHA], "alpha", &r->alpha, &r->alpha_imag, &r->complex_scalars));
+    GL_PY_TRY(gl_read_number(values[P_BETA], "beta", &r->beta, &r->beta_imag, &r->complex_scalars));
     GL_PY_TRY(gl_read_flag(values[P_TRANS_A], &r->trans_a));
     GL_PY_TRY(gl_read_flag(values[P_TRANS_B], &r->trans_b));
     GL_PY_TRY(gl_read_flag(values[P_TRANS_C], &r->trans_c));
+    GL_PY_TRY(gl_read_flag(values[P_CONJ_A], &r->conj_a));
+    GL_PY_TRY(gl_read_flag(values[P_CONJ_B], &r->conj_b));
     GL_PY_TRY(gl_read_flag(values[P_LOWER], &r->lower));
     GL_PY_TRY(gl_read_flag(values[P_ITERATED], &r->iterated));
     GL_PY_TRY(gl_read_choice(values[P_ACTIVATION], "activation", activations, &activation));
@@ -103,6 +110,8 @@ static PyObject *symv(FASTCALL) { return dispatch(SYMV, false, args, count, keyw
 static PyObject *convert(FASTCALL) { return dispatch(CONVERT, false, args, count, keywords); }
 static PyObject *to_half(FASTCALL) { return dispatch(TO_HALF, false, args, count, keywords); }
 static PyObject *from_half(FASTCALL) { return dispatch(FROM_HALF, false, args, count, keywords); }
+static PyObject *syrk(FASTCALL) { return dispatch(SYRK, false, args, count, keywords); }
+static PyObject *herk(FASTCALL) { return dispatch(HERK, false, args, count, keywords); }
 
 static PyObject *explain(FASTCALL) {
     PyCFunction function =
@@ -124,9 +133,13 @@ PyObject *gl_matmul_operator(PyObject *a, PyObject *b) {
 }
 
 #define GEMM_KEYWORDS                                                                              \
-    "alpha=1.0, beta=None, trans_a=False, trans_b=False, trans_c=False, bias=None, "               \
-    "activation=None, out=None, out_dtype=None, precision='full', kernel='auto', device=None, "    \
-    "stream=None)\n--\n\n"
+    "alpha=1.0, beta=None, trans_a=False, trans_b=False, trans_c=False, conj_a=False, "            \
+    "conj_b=False, bias=None, activation=None, out=None, out_dtype=None, precision='full', "       \
+    "kernel='auto', device=None, stream=None)\n--\n\n"
+
+#define UPDATE_SIGNATURE                                                                           \
+    "(a, c, out, *, alpha=1.0, beta=None, trans_a=False, lower=False, kernel='auto', "             \
+    "device=None)\n--\n\n"
 
 #define PLACEMENT_HELP                                                                             \
     "\n\nOperands may be NumPy, PyTorch, CuPy or JAX arrays, Tensors, or anything with\n"          \
@@ -139,12 +152,15 @@ PyMethodDef gl_operation_functions[] = {
     {"gemm", GL_METHOD(gemm), METH_FASTCALL | METH_KEYWORDS,
      "gemm(a, b, c=None, *, " GEMM_KEYWORDS
      "activation(alpha * op(a) @ op(b) + beta * c + bias) for 2-D a and b, rounded once.\n\n"
+     "If b is a's own memory transposed, their product is exactly symmetric or, with one\n"
+     "of them conjugated, Hermitian.\n\n"
      "c, bias\n    Broadcast to the result. beta defaults to 1 with c; out=c works in place.\n"
      "trans_a, trans_b, trans_c\n    Transpose a, b, or the result together with c and bias.\n"
+     "conj_a, conj_b\n    Conjugate a or b; with its trans flag, the conjugate transpose.\n"
      "activation\n    None, 'relu', 'silu', 'gelu' (the tanh form) or 'gelu_exact' (the erf "
-     "form).\n"
-     "out_dtype\n    float16, bfloat16, float32 or float64; by default that of out, or of a and "
-     "b.\n"
+     "form),\n    for a real result.\n"
+     "out_dtype\n    A float or complex type; by default that of out, or of a and b, made complex\n"
+     "    if c, bias, alpha or beta is.\n"
      "precision\n    'full' keeps the accuracy contract by the fastest route, and 'ieee' by plain\n"
      "    multiply-add. 'tf32' and 'half' permit those narrower types.\n"
      "kernel\n    'auto', 'cublas' or 'reference'." PLACEMENT_HELP},
@@ -158,23 +174,28 @@ PyMethodDef gl_operation_functions[] = {
     {"matmul", GL_METHOD(matmul), METH_FASTCALL | METH_KEYWORDS,
      "matmul(a, b, /, out=None, *, out_dtype=None, precision='full', kernel='auto', device=None, "
      "stream=None)\n--\n\n"
-     "a @ b by the rules of numpy.matmul, for float arrays. Keywords are gemm's." PLACEMENT_HELP},
+     "a @ b by the rules of numpy.matmul, for float or complex arrays.\nKeywords are "
+     "gemm's." PLACEMENT_HELP},
     {"symv", GL_METHOD(symv), METH_FASTCALL | METH_KEYWORDS,
      "symv(a, x, y=None, *, alpha=1.0, beta=None, lower=False, out=None, kernel='auto', "
      "device=None, "
      "stream=None)\n--\n\n"
      "alpha * A @ x + beta * y, for the symmetric A in the upper (or lower) triangle of a.\n\n"
      "x is (n,) or (n, r); up to 16 vectors share a pass over the matrix. beta defaults to 1\n"
-     "with y." PLACEMENT_HELP},
+     "with y. Arrays and scalars must be real." PLACEMENT_HELP},
     {"convert", GL_METHOD(convert), METH_FASTCALL | METH_KEYWORDS,
      "convert(x, dtype, *, out=None, device=None, stream=None)\n--\n\n"
-     "x in another float type, or int32 as int64.\n\n"
+     "x in another float or complex type (not complex as real), or int32 as int64.\n\n"
      "Rounds once, to nearest even; keeps subnormals, signed zeros and NaN; overflows to\n"
      "infinity." PLACEMENT_HELP},
     {"to_half", GL_METHOD(to_half), METH_FASTCALL | METH_KEYWORDS,
      "to_half(x, out=None, *, device=None, stream=None)\n--\n\nconvert(x, 'float16')."},
     {"from_half", GL_METHOD(from_half), METH_FASTCALL | METH_KEYWORDS,
      "from_half(x, out=None, *, device=None, stream=None)\n--\n\nconvert(x, 'float32')."},
+    {"syrk", GL_METHOD(syrk), METH_FASTCALL | METH_KEYWORDS,
+     "syrk" UPDATE_SIGNATURE "For gemmlet.blas: one triangle of alpha * a @ a.T + beta * c."},
+    {"herk", GL_METHOD(herk), METH_FASTCALL | METH_KEYWORDS,
+     "herk" UPDATE_SIGNATURE "syrk with the conjugate transpose, for real alpha and beta."},
     {"explain", GL_METHOD(explain), METH_FASTCALL | METH_KEYWORDS,
      "explain(operation, /, *args, **kwargs)\n--\n\n"
      "The plan for operation(*args, **kwargs), which is checked but not run.\n\n"

@@ -6,7 +6,7 @@
 /* A Tensor is a root, which stands for a block of memory, or a view of a root. */
 typedef struct gl_tensor_object {
     PyObject ob_base;
-    gl_tensor tensor;              /* never byte-swapped */
+    gl_tensor tensor;              /* never byte-swapped or conjugated */
     struct gl_tensor_object *root; /* null in a root */
     PyObject *weak_references;
 

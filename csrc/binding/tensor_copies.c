@@ -84,7 +84,7 @@ static PyObject *asarray(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
         read_destination(values[P_DEVICE], source.tensor.device, &device) == 0) {
         const gl_tensor *t = &source.tensor;
         if (!values[P_DTYPE]) dtype = t->dtype;
-        bool as_it_is = dtype == t->dtype && device == t->device && !t->swapped;
+        bool as_it_is = dtype == t->dtype && device == t->device && !t->swapped && !t->conj;
         result = as_it_is ? view_of(&source) : copy_of(&source, dtype, device);
     }
     Py_XDECREF(source.owner);

@@ -67,6 +67,14 @@ static PyObject *to_float(gl_tensor_object *self) {
     return number;
 }
 
+static PyObject *to_complex(gl_tensor_object *self, PyObject *Py_UNUSED(none)) {
+    PyObject *array = gl_tensor_numpy(self, 0);
+    PyObject *number =
+        array ? PyObject_CallFunctionObjArgs((PyObject *)&PyComplex_Type, array, NULL) : 0;
+    Py_XDECREF(array);
+    return number;
+}
+
 static int to_bool(gl_tensor_object *self) {
     PyObject *array = gl_tensor_numpy(self, 0);
     int truth = array ? PyObject_IsTrue(array) : -1;
@@ -119,6 +127,7 @@ static PyMethodDef methods[] = {
     {"__array__", GL_METHOD(gl_tensor_array), METH_FASTCALL | METH_KEYWORDS, 0},
     {"__dlpack__", GL_METHOD(gl_tensor_dlpack), METH_FASTCALL | METH_KEYWORDS, 0},
     {"__dlpack_device__", GL_METHOD(gl_tensor_dlpack_device), METH_NOARGS, 0},
+    {"__complex__", GL_METHOD(to_complex), METH_NOARGS, 0},
     {"__reduce__", reduce, METH_NOARGS, 0},
     {0},
 };

@@ -10,7 +10,7 @@ static struct {
     int (*storage_bytes)(const void *handle, int64_t *bytes);
     int (*storage_offset)(const void *handle, int64_t *elements);
     Py_ssize_t keys;
-    unsigned long long negative;
+    unsigned long long negative, conjugate;
     PyObject *requires_grad, *level, *watchers, *forward_ad_state;
 } torch;
 
@@ -19,8 +19,9 @@ static int learn(void) {
                         state = {.name = "forward_ad_state"};
     Py_ssize_t bytes = 0, offset = 0;
     PyObject *found = gl_call_peer(&layout, GL_TORCH, "()");
-    bool known = found && (found == Py_None || PyArg_ParseTuple(found, "nnnK", &bytes, &offset,
-                                                                &torch.keys, &torch.negative));
+    bool known =
+        found && (found == Py_None || PyArg_ParseTuple(found, "nnnKK", &bytes, &offset, &torch.keys,
+                                                       &torch.negative, &torch.conjugate));
     Py_XDECREF(found);
     torch.storage_bytes = (__typeof__(torch.storage_bytes))bytes;
     torch.storage_offset = (__typeof__(torch.storage_offset))offset;
@@ -57,9 +58,12 @@ int gl_read_torch(const dl_exchange *exchange, const char *name, const gl_operan
     static gl_peer_name check = {.name = "check_unrecorded"};
     PyObject *tensor = operand->object;
     if (!torch.forward_ad_state) GL_PY_TRY(learn());
-    if (!torch.storage_bytes || (*handle_of(tensor))[torch.keys] & torch.negative) return 0;
+    if (!torch.storage_bytes) return 0;
+    uint64_t keys = (*handle_of(tensor))[torch.keys];
+    if (keys & torch.negative) return 0;
     int read = gl_try_exchange(exchange, name, operand);
     if (read <= 0) return read;
+    if (keys & torch.conjugate) gl_tensor_conjugate(&operand->tensor);
     if (!is_backed(operand)) {
         Py_CLEAR(operand->owner);
         return 0;

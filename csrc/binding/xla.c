@@ -72,6 +72,8 @@ static bool read_array(const xla_list *list, int index, gl_array *array) {
     case XLA_BF16: array->dtype = GL_BF16; return true;
     case XLA_F32: array->dtype = GL_F32; return true;
     case XLA_F64: array->dtype = GL_F64; return true;
+    case XLA_C64: array->dtype = GL_C64; return true;
+    case XLA_C128: array->dtype = GL_C128; return true;
     default: return false;
     }
 }

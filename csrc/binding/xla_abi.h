@@ -8,7 +8,15 @@
 enum { XLA_MAJOR = 0, XLA_MINOR = 3 };
 enum { XLA_METADATA = 1 };
 enum { XLA_INVALID_ARGUMENT = 3, XLA_RESOURCE_EXHAUSTED = 8, XLA_INTERNAL = 13 };
-enum { XLA_S32 = 4, XLA_F16 = 10, XLA_F32 = 11, XLA_F64 = 12, XLA_BF16 = 16 };
+enum {
+    XLA_S32 = 4,
+    XLA_F16 = 10,
+    XLA_F32 = 11,
+    XLA_F64 = 12,
+    XLA_C64 = 15,
+    XLA_BF16 = 16,
+    XLA_C128 = 18
+};
 enum { XLA_BUFFER = 1, XLA_SCALAR = 3 };
 
 /* Whoever receives one must return it to XLA or destroy it. Null is success. */

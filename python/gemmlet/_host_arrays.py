@@ -15,11 +15,11 @@ def _from_pandas(obj: Any) -> Any:
     """Left to itself, pandas gives objects for nullable columns, and for booleans among numbers."""
     held = set(obj.dtypes) if obj.ndim == 2 else {obj.dtype}
     plain = {getattr(dtype, "numpy_dtype", dtype) for dtype in held}
-    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in plain)
+    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in plain)
     if not numeric or (plain == held and len(held) <= 1):
         return np.asarray(obj)
     dtype = np.result_type(*plain)
-    if dtype.kind == "f":
+    if dtype.kind in "fc":
         return obj.to_numpy(dtype, na_value=np.nan)
     return obj.to_numpy(np.float64, na_value=np.nan) if np.any(obj.isna()) else obj.to_numpy(dtype)
 
@@ -39,8 +39,10 @@ def as_ndarray(obj: Any, name: str, to_write: bool) -> Any:
     if pd and isinstance(obj, pd.DataFrame | pd.Series | pd.api.extensions.ExtensionArray):
         return _from_pandas(obj)
     array = np.asarray(obj)
-    if not is_numbers(obj) or isinstance(obj, np.floating):
+    if not is_numbers(obj) or isinstance(obj, np.inexact):
         return array
     # Integers beyond 64 bits, and fractions, arrive as objects.
-    real = array.dtype.kind in "biuf" or all(isinstance(x, numbers.Real) for x in array.flat)
-    return array.astype(np.float64, copy=False) if real else array
+    for dtype, kinds, family in (float, "biuf", numbers.Real), (complex, "c", numbers.Complex):
+        if array.dtype.kind in kinds or all(isinstance(x, family) for x in array.flat):
+            return array.astype(dtype, copy=False)
+    return array

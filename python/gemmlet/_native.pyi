@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
-from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, SupportsComplex, SupportsFloat, SupportsIndex, TypeAlias, final
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gemmlet._report import Plan
 _Array: TypeAlias = Any
 _DType: TypeAlias = Any
 _Stream: TypeAlias = Any
+_Scalar: TypeAlias = SupportsFloat | SupportsComplex
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 _Activation: TypeAlias = Literal["relu", "gelu", "silu", "gelu_exact"] | None
@@ -57,6 +58,7 @@ class Tensor:
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Tensor]: ...
     def __float__(self) -> float: ...
+    def __complex__(self) -> complex: ...
     def __bool__(self) -> bool: ...
     def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor: ...
     def __matmul__(self, other: _Array, /) -> _Array: ...
@@ -77,11 +79,13 @@ def gemm(
     b: _Array,
     c: _Array = None,
     *,
-    alpha: SupportsFloat = 1.0,
-    beta: SupportsFloat | None = None,
+    alpha: _Scalar = 1.0,
+    beta: _Scalar | None = None,
     trans_a: bool = False,
     trans_b: bool = False,
     trans_c: bool = False,
+    conj_a: bool = False,
+    conj_b: bool = False,
     bias: _Array = None,
     activation: _Activation = None,
     out: _Array = None,
@@ -97,11 +101,13 @@ def gemm_batched(
     c: _Array = None,
     *,
     iterated: bool = False,
-    alpha: SupportsFloat = 1.0,
-    beta: SupportsFloat | None = None,
+    alpha: _Scalar = 1.0,
+    beta: _Scalar | None = None,
     trans_a: bool = False,
     trans_b: bool = False,
     trans_c: bool = False,
+    conj_a: bool = False,
+    conj_b: bool = False,
     bias: _Array = None,
     activation: _Activation = None,
     out: _Array = None,
@@ -149,6 +155,30 @@ def to_half(
 ) -> _Array: ...
 def from_half(
     x: _Array, out: _Array = None, *, device: str | None = None, stream: _Stream = None
+) -> _Array: ...
+def syrk(
+    a: _Array,
+    c: _Array,
+    out: _Array,
+    *,
+    alpha: _Scalar = 1.0,
+    beta: _Scalar | None = None,
+    trans_a: bool = False,
+    lower: bool = False,
+    kernel: str = "auto",
+    device: str | None = None,
+) -> _Array: ...
+def herk(
+    a: _Array,
+    c: _Array,
+    out: _Array,
+    *,
+    alpha: SupportsFloat = 1.0,
+    beta: SupportsFloat | None = None,
+    trans_a: bool = False,
+    lower: bool = False,
+    kernel: str = "auto",
+    device: str | None = None,
 ) -> _Array: ...
 def explain(operation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan: ...
 def asarray(obj: _Array, *, dtype: _DType = None, device: str | None = None) -> Tensor: ...

@@ -30,26 +30,33 @@ def _word_at(address: int) -> int:
     return ctypes.c_uint64.from_address(address).value
 
 
-def layout() -> tuple[int, int, int, int] | None:
+def layout() -> tuple[int, int, int, int, int] | None:
     """How to learn in C what Python would take a tenth of a small call to say; None if it cannot.
 
     First come the addresses of PyTorch's stable C functions for a storage's size and a tensor's
     offset in it. They take the first field of a tensor's Python object, which points to its record.
-    Then come the word of that record which holds the dispatch keys, and the negative bit in it.
+    Then come the word of that record which holds the dispatch keys, and the negative and conjugate
+    bits in it.
     """
-    probe = torch.empty(0, device="cpu")
+    probe = torch.empty(0, dtype=torch.complex64, device="cpu")
     record, plain = probe._cdata, torch._C._dispatch_keys(probe).raw_repr()
     torch._C._set_neg(probe, True)
     negated = torch._C._dispatch_keys(probe).raw_repr()
-    keys = next((i for i in range(_RECORD_WORDS) if _word_at(record + 8 * i) == negated), None)
-    if _word_at(id(probe) + object.__basicsize__) != record or keys is None or negated == plain:
+    torch._C._set_conj(probe, True)
+    both = torch._C._dispatch_keys(probe).raw_repr()
+    keys = next((i for i in range(_RECORD_WORDS) if _word_at(record + 8 * i) == both), None)
+    if (
+        _word_at(id(probe) + object.__basicsize__) != record
+        or keys is None
+        or negated in (plain, both)
+    ):
         return None
     library = ctypes.CDLL(torch._C.__file__)
     size, offset = (
         ctypes.cast(library[f"aoti_torch_get_storage_{what}"], ctypes.c_void_p).value or 0
         for what in ("size", "offset")
     )
-    return size, offset, keys, negated ^ plain
+    return size, offset, keys, negated ^ plain, both ^ negated
 
 
 def check_unrecorded(tensor: Any, name: str) -> None:
@@ -103,20 +110,22 @@ def check_storage(tensor: Any, name: str) -> None:
     )
 
 
-def export(tensor: Any, name: str, to_write: bool) -> tuple[Any, int | None]:
-    """As `_peers.export`."""
+def export(tensor: Any, name: str, to_write: bool) -> tuple[Any, int | None, bool]:
+    """As `_peers.export`, and whether the values are the conjugates of those exported."""
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
     if tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"{name} is on '{tensor.device}', which is neither the CPU nor a CUDA GPU")
-    if tensor.is_complex() or tensor.is_quantized:
-        raise TypeError(f"{name} is {tensor.dtype}, but gemmlet takes real float types")
+    if tensor.is_quantized:
+        raise TypeError(f"{name} is {tensor.dtype}, but gemmlet takes float and complex types")
     if to_write and tensor.is_neg():
         raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
     check_storage(tensor, name)
     check_unrecorded(tensor, name)
-    capsule = torch.utils.dlpack.to_dlpack(tensor.detach().resolve_neg())
-    return capsule, torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+    tensor = tensor.detach().resolve_neg()
+    capsule = torch.utils.dlpack.to_dlpack(tensor.conj() if tensor.is_conj() else tensor)
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+    return capsule, stream, tensor.is_conj()
 
 
 def empty_like(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
