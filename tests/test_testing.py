@@ -9,6 +9,8 @@ import gemmlet as gl
 from gemmlet.testing import HARD_INPUTS, assert_gemm_close, assert_symv_close, hard_inputs
 from operands import FLOATS, exact, normal, put
 
+COMPLEX = ("complex64", "complex128")
+
 
 def numpy_product(a, b):
     wide = np.float64 if a.dtype == np.float64 else np.float32
@@ -179,6 +181,67 @@ def test_operands_that_are_not_read_may_be_nan():
     assert_gemm_close(x, x, x, nan, beta=0)
     assert_gemm_close(x, nan, nan, x, alpha=0)
     failure(nan, nan, nan, x, alpha=0)
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+@pytest.mark.parametrize("kind", HARD_INPUTS)
+def test_numpy_passes_on_complex_input(kind, dtype):
+    a, b = hard_inputs(kind, 10, 12, 300, dtype=dtype)
+    assert (a.shape, b.shape, a.dtype, b.dtype) == ((10, 300), (300, 12), dtype, dtype)
+    assert np.isfinite(a).all() and np.isfinite(b).all() and a.imag.any()
+    assert_gemm_close(a @ b, a, b, worst_case=kind not in ("normal", "uniform", "small_imaginary"))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_three_multiplications_are_caught(dtype):
+    a, b = hard_inputs("small_imaginary", 8, 8, 100, dtype=dtype)
+    first, second = a.real @ b.real, a.imag @ b.imag
+    result = a @ b
+    result.imag = (a.real + a.imag) @ (b.real + b.imag) - first - second
+    assert failure(result, a, b, worst_case=True).startswith("result.imag")
+
+
+@pytest.mark.parametrize(("worst_case", "factor"), [(False, 16 + 4 * 20), (True, 400 + 16)])
+def test_each_part_has_the_bound_of_its_own_real_sum(worst_case, factor):
+    a = np.full((1, 200), 4 + 1j, "complex64")
+    b = np.resize([2 + 1j, -2 - 1j], (200, 1)).astype("complex64")
+    keywords = {"c": 50j, "alpha": 3j, "beta": 2j, "bias": 100.0, "worst_case": worst_case}
+    bound = np.full((1, 1), factor * 2**-24)
+    real, imag = bound * (3 * 200 * (4 + 2) + 100 + 100), 1j * bound * 3 * 200 * (8 + 1)
+    assert_gemm_close(0.99 * (real + imag), a, b, **keywords)
+    for name, error in ("result.real", real + 0j), ("result.imag", imag):
+        message = failure(1.01 * error, a, b, **keywords)
+        assert message.startswith(name) and "1.01 times its bound" in message
+
+
+def test_every_complex_keyword_counts():
+    (a, b), (c, bias) = (hard_inputs("normal", 7, 7, 7, dtype="complex64", seed=i) for i in (1, 2))
+    result = (1 - 2j) * a.conj().T @ b.conj() + (3 + 1j) * c + bias[0]
+    keywords = {"alpha": 1 - 2j, "beta": np.complex64(3 + 1j), "bias": bias[0], "trans_a": True}
+    keywords |= {"conj_a": True, "conj_b": True}
+    assert_gemm_close(result, a, b, c, **keywords)
+    for name in keywords:
+        failure(result, a, b, c, **{key: value for key, value in keywords.items() if key != name})
+
+
+def test_real_and_complex_together():
+    z, x = hard_inputs("normal", 4, 4, 4, dtype="complex64")[0], normal((4, 4))
+    assert_gemm_close(z @ x, z, x, conj_b=True)
+    assert_gemm_close(x @ x * 1j, x, x, alpha=1j)
+    assert_gemm_close(x @ x + 0j, x, x)
+    assert_gemm_close([1j], [[1]], [1j])
+    assert failure(x @ x + 1e-9j, x, x).startswith("result.imag")
+    assert "expected a complex type" in failure((z @ x).real, z, x)
+    with pytest.raises(TypeError, match="activation"):
+        assert_gemm_close(z @ x, z, x, activation="relu")
+
+
+def test_a_complex_infinity_may_spoil_either_part_but_must_show():
+    a, one = np.complex64([[complex(np.inf, 1)], [1]]), np.float32([[1]])
+    for first in (complex(np.inf, 1), complex(np.inf, np.nan), complex(np.nan, np.nan)):
+        assert_gemm_close(np.complex64([[first], [1]]), a, one)
+        assert "[1, 0]" in failure(np.complex64([[first], [first]]), a, one)
+    assert "[0, 0]" in failure(np.complex64([[1j], [1]]), a, one)
 
 
 def test_failures_are_located():

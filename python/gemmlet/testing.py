@@ -3,23 +3,20 @@
 Each element gets its own tolerance, derived from the operands, so there is no `rtol` to tune.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 import gemmlet
+from gemmlet._hard_inputs import DTYPES, HARD_INPUTS, finfo, hard_inputs
 
 __all__ = ["HARD_INPUTS", "assert_gemm_close", "assert_symv_close", "hard_inputs"]
 
 _Array = NDArray[Any]
-
-_finfo: Callable[[Any], Any] = ml_dtypes.finfo  # NumPy's does not know bfloat16
-
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 # These say where and how a call runs, not what it must return. They are accepted so that one set of
 # keywords can serve a call and its check.
@@ -44,6 +41,15 @@ class _Expected(NamedTuple):
     unpromised: _Array  # where the contract says nothing
 
 
+class _Term(NamedTuple):
+    """One real term of a result, to be multiplied by i to the `power`."""
+
+    power: int
+    value: _Array
+    size: _Array  # its share of S
+    magnitude: _Array | None = None  # |A||B|, if it is a product
+
+
 def assert_gemm_close(
     result: Any,
     a: Any,
@@ -51,11 +57,13 @@ def assert_gemm_close(
     c: Any = None,
     *,
     worst_case: bool = False,
-    alpha: float = 1.0,
-    beta: float | None = None,
+    alpha: complex = 1.0,
+    beta: complex | None = None,
     trans_a: bool = False,
     trans_b: bool = False,
     trans_c: bool = False,
+    conj_a: bool = False,
+    conj_b: bool = False,
     bias: Any = None,
     activation: Literal["relu", "gelu", "silu", "gelu_exact"] | None = None,
     precision: Literal["full", "ieee", "tf32", "half"] = "full",
@@ -68,6 +76,7 @@ def assert_gemm_close(
     S = |alpha||A||B| + |beta||C| + |bias| and u the unit roundoff of the sums, each element may
     be off by (16 + 4 sqrt(k)) u S, the bound for zero-mean random data, plus one rounding to the
     type of `result`. `worst_case=True` allows (k + 16) u S, which holds for any data.
+    Real and imaginary parts are checked apart, each as the real sum that it is.
     """
     __tracebackhide__ = True
     _check_keywords(ignored)
@@ -78,13 +87,13 @@ def assert_gemm_close(
     beta = _default_beta(beta, c, "c")
 
     for label, (got, left, right, addend, offset) in _products(result, a, b, c, bias):
-        left, right = _to_host(left), _to_host(right)
+        left, right = _to_host(left, conj_a), _to_host(right, conj_b)
         left, right = left.mT if trans_a else left, right.mT if trans_b else right
         if trans_c:
             left, right = right.mT, left.mT
         terms = [(beta, addend), (1.0, offset)]
         expected = _expect(left, right, alpha, terms, activation, precision, worst_case)
-        _compare(label, _to_host(got), expected)
+        _compare_parts(label, _to_host(got), expected)
 
 
 def assert_symv_close(
@@ -113,7 +122,7 @@ def assert_symv_close(
     matrix = np.where(below if lower else below.T, stored, stored.T)
     terms = [(_default_beta(beta, y, "y"), y)]
     expected = _expect(matrix, _to_host(x), alpha, terms, None, "full", worst_case)
-    _compare("result", _to_host(result), expected)
+    _compare_parts("result", _to_host(result), expected)
 
 
 def _check_keywords(keywords: dict[str, Any]) -> None:
@@ -122,21 +131,25 @@ def _check_keywords(keywords: dict[str, Any]) -> None:
             raise TypeError(f"unexpected keyword argument {name!r}")
 
 
-def _default_beta(beta: float | None, addend: Any, name: str) -> float:
+def _default_beta(beta: complex | None, addend: Any, name: str) -> complex:
     if beta and addend is None:
         raise ValueError(f"beta={beta} needs {name}: pass a copy taken before the call")
     return float(addend is not None) if beta is None else beta
 
 
-def _to_host(operand: Any) -> _Array:
+def _to_host(operand: Any, conjugate: bool = False) -> _Array:
     array: _Array = gemmlet.asarray(operand).numpy()
-    if array.dtype.name not in _FLOATS:
-        raise TypeError(f"expected an array of {', '.join(_FLOATS)}, not of {array.dtype}")
-    return array
+    if array.dtype.name not in DTYPES:
+        raise TypeError(f"expected an array of {', '.join(DTYPES)}, not of {array.dtype}")
+    return array.conj() if conjugate and array.dtype.kind == "c" else array
+
+
+def _parts(x: _Array) -> list[_Array]:
+    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
 
 
 def _is_list_of_arrays(operand: Any) -> bool:
-    numbers = (list, tuple, int, float, np.generic)
+    numbers = (list, tuple, int, float, complex, np.generic)
     return isinstance(operand, list | tuple) and not any(isinstance(x, numbers) for x in operand)
 
 
@@ -160,41 +173,76 @@ def _products(*operands: Any) -> list[tuple[str, tuple[Any, ...]]]:
 def _expect(
     a: _Array,
     b: _Array,
-    alpha: float,
-    terms: list[tuple[float, Any]],
+    alpha: complex,
+    addends: list[tuple[complex, Any]],
     activation: str | None,
     precision: str,
     worst_case: bool,
-) -> _Expected:
-    """Applies the contract to `activation(alpha * a @ b + the sum of factor * term)`."""
-    names = {a.dtype.name, b.dtype.name}
+) -> list[_Expected]:
+    """Applies the contract to `activation(alpha * a @ b + the sum of factor * addend)`.
+
+    The answer is for the real part and, if anything adds to that, the imaginary part.
+    """
+    names = {a.real.dtype.name, b.real.dtype.name}
     sum_type = np.float64 if "float64" in names else np.float32
     tf32 = precision == "tf32" and sum_type is np.float32 and "float32" in names
     half = precision == "half" and names == {"float16"}
     limits = np.finfo(np.float16 if half else sum_type)
     truncates = tf32 or (sum_type is np.float32 and names != {"float32"})
     u = float(limits.eps) * (1.0 if truncates else 0.5)
+    k = a.shape[-1] * min(len(_parts(a)), len(_parts(b)))
+    underflow = (k + 16) * max(1.0, abs(complex(alpha))) * float(limits.smallest_normal)
 
-    alpha = float(sum_type(alpha))
-    if alpha == 0:
+    terms = _terms(a, b, alpha, addends, sum_type)
+    expected = []
+    for part in range(1 + any(term.power % 2 for term in terms)):
+        value = scale = scaled_product = magnitude = np.zeros(terms[0].value.shape)
+        for term in (term for term in terms if term.power % 2 == part):
+            value, scale = (
+                value + (term.value if term.power < 2 else -term.value),
+                scale + term.size,
+            )
+            if term.magnitude is not None:
+                scaled_product, magnitude = scaled_product + term.size, magnitude + term.magnitude
+        bound = (16 + (k if worst_case else 4 * math.sqrt(k))) * u * scale + underflow
+        if tf32:
+            bound += _TF32_PRODUCT_ERROR * scaled_product
+        unpromised = np.isfinite(value) & (np.maximum(scale, magnitude) > float(limits.max))
+        bound = np.where(np.isfinite(value), bound, 0.0)
+        expected.append(_activated(_Expected(value, bound, unpromised), activation, u))
+    if activation and len(expected) > 1:
+        raise TypeError("an activation needs a real result")
+    return expected
+
+
+def _terms(
+    a: _Array, b: _Array, alpha: complex, addends: list[tuple[complex, Any]], sum_type: type[Any]
+) -> list[_Term]:
+    """Multiplies out the parts. The first term has the shape of the product."""
+
+    def factors(scalar: complex) -> list[tuple[int, float]]:
+        rounded = (float(sum_type(x)) for x in (complex(scalar).real, complex(scalar).imag))
+        return [(power, x) for power, x in enumerate(rounded) if x != 0]
+
+    if not factors(alpha):
         a, b = np.zeros(a.shape), np.zeros(b.shape)
-    magnitude = _sizes(a) @ _sizes(b)
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    value = alpha * (_float64_product(a, b) if sum_type is np.float64 else a @ b)
-    scale = abs(alpha) * magnitude
-    for factor, operand in terms:
-        if operand is not None and sum_type(factor) != 0:
-            term = float(sum_type(factor)) * _to_host(operand).astype(sum_type).astype(np.float64)
-            value, scale = value + term, scale + np.abs(term)
+    multiply = _float64_product if sum_type is np.float64 else np.matmul
+    terms = []
+    for (i, x), (j, y) in itertools.product(enumerate(_parts(a)), enumerate(_parts(b))):
+        product = multiply(x.astype(np.float64), y.astype(np.float64))
+        magnitude = _sizes(x) @ _sizes(y)
+        for power, factor in factors(alpha) or [(0, 0.0)]:
+            terms.append(_Term(i + j + power, factor * product, abs(factor) * magnitude, magnitude))
+    for scalar, operand in addends:
+        for power, factor in [] if operand is None else factors(scalar):
+            for i, x in enumerate(_parts(_to_host(operand))):
+                value = factor * x.astype(sum_type).astype(np.float64)
+                terms.append(_Term(i + power, value, np.abs(value)))
+    return terms
 
-    k = a.shape[-1]
-    bound = (16 + (k if worst_case else 4 * math.sqrt(k))) * u * scale
-    bound += (k + 16) * max(1.0, abs(alpha)) * float(limits.smallest_normal)  # underflow
-    if tf32:
-        bound += _TF32_PRODUCT_ERROR * abs(alpha) * magnitude
-    unpromised = np.isfinite(value) & (np.maximum(scale, magnitude) > float(limits.max))
-    bound = np.where(np.isfinite(value), bound, 0.0)
 
+def _activated(expected: _Expected, activation: str | None, u: float) -> _Expected:
+    value, bound, unpromised = expected
     if activation == "relu":
         value = np.maximum(value, 0.0)
     elif activation:
@@ -207,7 +255,7 @@ def _expect(
 def _sizes(x: _Array) -> _Array:
     """Tensor cores align a 16-bit subnormal's products as if it were the smallest normal number."""
     sizes = np.abs(x.astype(np.float64))
-    least = float(_finfo(x.dtype).smallest_normal) if x.itemsize == 2 else 0.0
+    least = float(finfo(x.dtype).smallest_normal) if x.itemsize == 2 else 0.0
     return np.where(sizes > 0, np.maximum(sizes, least), sizes)
 
 
@@ -229,14 +277,30 @@ def _float64_product(a: _Array, b: _Array) -> _Array:
     return np.asarray(product if finite.all() else np.where(finite, product, a @ b))
 
 
+def _compare_parts(label: str, result: _Array, expected: list[_Expected]) -> None:
+    __tracebackhide__ = True
+    shape = np.broadcast_shapes(*(part.value.shape for part in expected))
+    if result.shape != shape:
+        raise AssertionError(f"{label} has shape {result.shape}, expected {shape}")
+    if result.dtype.kind != "c":
+        if len(expected) > 1:
+            raise AssertionError(f"{label} is {result.dtype}, expected a complex type")
+        return _compare(label, result, expected[0])
+
+    zero = _Expected(np.zeros(shape), np.zeros(shape), expected[0].unpromised)
+    real, imag = expected if len(expected) > 1 else (expected[0], zero)
+    # Which part an infinity turns to NaN depends on whether zeros are multiplied, so either may.
+    lost = ~(np.isfinite(real.value) & np.isfinite(imag.value)) & ~np.isfinite(result)
+    for name, part in ("real", real), ("imag", imag):
+        excused = part._replace(unpromised=part.unpromised | lost)
+        _compare(f"{label}.{name}", getattr(result, name), excused)
+
+
 @np.errstate(all="ignore")
 def _compare(label: str, result: _Array, expected: _Expected) -> None:
     __tracebackhide__ = True
     value, bound, unpromised = expected
-    if result.shape != value.shape:
-        raise AssertionError(f"{label} has shape {result.shape}, expected {value.shape}")
-
-    limits = _finfo(result.dtype)
+    limits = finfo(result.dtype)
     largest = np.abs(value) + bound
     exponent = np.frexp(np.maximum(largest, float(limits.smallest_normal)))[1]
     half_spacing = np.ldexp(float(limits.eps), exponent - 2)
@@ -281,93 +345,3 @@ def _locate(failed: _Array) -> str:
         else:
             parts.append(f"{len(hit)} of {length} {plural} from {first} to {last}")
     return ", ".join(parts) or "the only element"
-
-
-def _softmax(x: _Array) -> _Array:
-    weights = np.exp(x - x.max(axis=-1, keepdims=True, initial=0.0))
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
-
-
-def _scaled(
-    a: _Array, b: _Array, rng: np.random.Generator, decades: float
-) -> tuple[_Array, _Array]:
-    d = 10.0 ** (decades * rng.uniform(-0.5, 0.5, len(b)))
-    return a * d, b / d[:, None]
-
-
-def _cancelling(a: _Array, b: _Array) -> tuple[_Array, _Array]:
-    half = len(b) // 2
-    a[:, half : 2 * half], b[half : 2 * half] = a[:, :half], -b[:half]
-    return a, b
-
-
-def _timestamp(a: _Array, b: _Array, decades: float) -> tuple[_Array, _Array]:
-    deviation = 3e7 if decades > 4 else 30
-    a[:, :1], b[:1] = deviation * (57 + a[:, :1]), b[:1] / deviation
-    return a, b
-
-
-def _rbf(a: _Array, b: _Array, rng: np.random.Generator) -> tuple[_Array, _Array]:
-    x, y, z = (rng.standard_normal((count, 2)) @ [1, 1j] for count in (len(a), *b.shape))
-    return np.exp(-8 * abs(x[:, None] - y) ** 2), np.exp(-8 * abs(y[:, None] - z) ** 2)
-
-
-def _one_hot(x: _Array) -> _Array:
-    return np.asarray(x == x.max(axis=-1, keepdims=True, initial=-np.inf), float)
-
-
-def _masked(a: _Array, rng: np.random.Generator, decades: float) -> _Array:
-    return np.where(rng.random(a.shape) < 0.1, -1e30 if decades > 4 else -1e3, a)
-
-
-# Each recipe turns two standard normal matrices into operands. `decades` is the range of scales
-# that suits the type.
-_Recipe = Callable[[_Array, _Array, np.random.Generator, float], tuple[_Array, _Array]]
-
-
-def _each(change: Callable[[_Array, np.random.Generator], _Array]) -> _Recipe:
-    return lambda a, b, rng, decades: (change(a, rng), change(b, rng))
-
-
-_RECIPES: dict[str, _Recipe] = {
-    "normal": _each(lambda z, rng: z),
-    "uniform": _each(lambda z, rng: rng.uniform(-1, 1, z.shape)),
-    "positive": _each(lambda z, rng: rng.uniform(0, 1, z.shape)),
-    "lognormal": _each(lambda z, rng: np.exp(z)),
-    "heavy_tailed": _each(lambda z, rng: z * np.exp(4 * rng.standard_normal(z.shape))),
-    "integers": _each(lambda z, rng: rng.integers(-3, 4, z.shape)),
-    "softmax": lambda a, b, rng, decades: (_softmax(4 * a), b),
-    "scaled": _scaled,
-    "identity": lambda a, b, rng, decades: (a, np.eye(*b.shape)),
-    "cancelling": lambda a, b, rng, decades: _cancelling(a, b),
-    "timestamp": lambda a, b, rng, decades: _timestamp(a, b, decades),
-    "rbf": lambda a, b, rng, decades: _rbf(a, b, rng),
-    "one_hot": lambda a, b, rng, decades: (_softmax(12 * a), _one_hot(b)),
-    "masked": lambda a, b, rng, decades: (
-        _masked(a, rng, decades),
-        b * (rng.random(b.shape) < 0.1),
-    ),
-}
-
-HARD_INPUTS: tuple[str, ...] = tuple(_RECIPES)
-"""The kinds of data that `hard_inputs` makes."""
-
-
-def hard_inputs(
-    kind: str, m: int, n: int, k: int, *, dtype: Any = "float32", seed: int = 0
-) -> tuple[_Array, _Array]:
-    """Return finite NumPy matrices of shapes (m, k) and (k, n) that expose numerical shortcuts.
-
-    `kind` is one of `HARD_INPUTS`. The same arguments give the same values. Most kinds are not
-    zero-mean random data, so check their products with `worst_case=True`.
-    """
-    if kind not in _RECIPES:
-        raise ValueError(f"kind must be one of {', '.join(HARD_INPUTS)}, not {kind!r}")
-    numpy_type = gemmlet.empty((0,), dtype).dtype
-    if numpy_type.name not in _FLOATS:
-        raise TypeError(f"dtype must be one of {', '.join(_FLOATS)}, not {numpy_type}")
-    rng = np.random.default_rng(seed)
-    decades = 4 if numpy_type.name == "float16" else 24
-    a, b = _RECIPES[kind](rng.standard_normal((m, k)), rng.standard_normal((k, n)), rng, decades)
-    top = float(_finfo(numpy_type).max)
-    return np.clip(a, -top, top).astype(numpy_type), np.clip(b, -top, top).astype(numpy_type)
