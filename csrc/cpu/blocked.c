@@ -25,7 +25,8 @@ typedef struct {
 static gl_matrix pack_rows(const work *w, gl_matrix x, char *scratch, int64_t rows, int64_t cols) {
     int64_t size = gl_dtype_size(w->sum);
     /* Short rows stay dense, so that they can be converted as one long row. */
-    gl_matrix packed = {scratch, cols < 64 ? cols : gl_cpu_pitch(cols * size) / size, 1, 0, w->sum};
+    gl_matrix packed = {scratch, cols < 64 ? cols : gl_cpu_pitch(cols * size) / size, 1, 0, w->sum,
+                        false};
     gl_copy_matrix(w->isa, packed, x, rows, cols);
     return packed;
 }

@@ -39,8 +39,12 @@ static int choose_row_axis(const gl_tensor *src) {
 }
 
 static gl_plane tile_of(const work *w, const gl_tensor *t, int64_t plane, int64_t i, int64_t j) {
-    gl_plane x = {t->data, w->row_axis < 0 ? 0 : t->strides[w->row_axis], t->strides[t->ndim - 1],
-                  t->dtype, t->swapped};
+    gl_plane x = {t->data,
+                  w->row_axis < 0 ? 0 : t->strides[w->row_axis],
+                  t->strides[t->ndim - 1],
+                  t->dtype,
+                  t->swapped,
+                  t->conj};
     x.data += i * x.rs + j * x.cs;
     for (int axis = t->ndim - 2; axis >= 0 && plane > 0; axis--) {
         if (axis == w->row_axis) continue;
@@ -75,8 +79,12 @@ static void stream_rows(gl_plane dst, gl_plane src, int64_t rows, int64_t bytes)
 static void copy_tile(const work *w, int worker, gl_plane dst, gl_plane src, int64_t rows,
                       int64_t cols) {
     if (w->stages) { /* both sides are then walked in long runs */
-        gl_plane stage = {w->stages + worker * w->tile_rows * w->stage_pitch, w->stage_pitch,
-                          gl_dtype_size(src.dtype), src.dtype, src.swapped};
+        gl_plane stage = {w->stages + worker * w->tile_rows * w->stage_pitch,
+                          w->stage_pitch,
+                          gl_dtype_size(src.dtype),
+                          src.dtype,
+                          src.swapped,
+                          src.conj};
         gl_copy_plane(w->isa, stage, src, rows, cols);
         src = stage;
     }
@@ -136,8 +144,8 @@ gl_status gl_cpu_convert(const gl_convert_problem *p) {
         GL_TRY(gl_take_scratch(threads * w.tile_rows * w.stage_pitch, &w.stages));
     }
     w.stream = size >= STREAM_BYTES / to && dst->strides[last] == to && dst->dtype == src->dtype &&
-               dst->swapped == src->swapped && w.tile_cols >= TRANSPOSE_SIDE &&
-               (w.stages || src->strides[last] == to);
+               dst->swapped == src->swapped && dst->conj == src->conj &&
+               w.tile_cols >= TRANSPOSE_SIDE && (w.stages || src->strides[last] == to);
     gl_status status = gl_parallel_for(gl_ceil_div(w.tiles, w.task_tiles), threads, run_task, &w);
     gl_return_scratch(w.stages);
     return status;

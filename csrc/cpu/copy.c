@@ -21,7 +21,8 @@ static gl_plane plane_at(gl_plane x, int64_t i, int64_t j) {
 }
 
 static gl_plane transposed(gl_plane x) {
-    return (gl_plane){x.data, x.cs, x.rs, x.dtype, x.swapped};
+    gl_exchange(&x.rs, &x.cs);
+    return x;
 }
 
 /* Interleaves the elements of two vectors into out[0] and out[1]. */
@@ -114,7 +115,8 @@ static void move(gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
     switch (gl_dtype_size(src.dtype)) {
     case 2: move_sized(2, dst, src, rows, cols); break;
     case 4: move_sized(4, dst, src, rows, cols); break;
-    default: move_sized(8, dst, src, rows, cols); break;
+    case 8: move_sized(8, dst, src, rows, cols); break;
+    default: move_sized(16, dst, src, rows, cols); break;
     }
 }
 
@@ -134,10 +136,44 @@ INLINE void swap_sized(int size, char *stage, int64_t count) {
 }
 
 static void swap_bytes(char *stage, gl_dtype dtype, int64_t count) {
-    switch (gl_dtype_size(dtype)) {
+    if (gl_dtype_is_complex(dtype)) count *= 2;
+    switch (gl_dtype_size(gl_part_dtype(dtype))) {
     case 2: swap_sized(2, stage, count); break;
     case 4: swap_sized(4, stage, count); break;
     default: swap_sized(8, stage, count); break;
+    }
+}
+
+/* Changes the sign of each imaginary part in a contiguous row. */
+static void conjugate(char *row, gl_dtype dtype, int64_t count) {
+    lanes8 signs = dtype == GL_C64 ? (lanes8)(lanes4){0, 1U << 31, 0, 1U << 31}
+                                   : (lanes8){0, (uint64_t)1 << 63};
+    int64_t bytes = count * gl_dtype_size(dtype), at = 0;
+    lanes8 x = {0};
+    for (; at + 16 <= bytes; at += 16) {
+        memcpy(&x, row + at, 16);
+        x ^= signs;
+        memcpy(row + at, &x, 16);
+    }
+    if (at == bytes) return;
+    memcpy(&x, row + at, 8);
+    x ^= signs;
+    memcpy(row + at, &x, 8);
+}
+
+/* Puts a zero after each of `count` values. */
+INLINE void add_zeros(int size, char *dst, const char *src, int64_t count) {
+    int64_t at = 0;
+    for (; at + 16 <= count * size; at += 16) {
+        lanes8 x, pairs[2];
+        memcpy(&x, src + at, 16);
+        zip(size, x, (lanes8){0}, pairs);
+        memcpy(dst + 2 * at, &pairs[0], 16);
+        memcpy(dst + 2 * at + 16, &pairs[1], 16);
+    }
+    for (; at < count * size; at += size) {
+        memcpy(dst + 2 * at, src + at, size);
+        memset(dst + 2 * at + size, 0, size);
     }
 }
 
@@ -150,7 +186,28 @@ static bool is_ready(gl_plane x, int64_t rows, int64_t cols) {
 }
 
 static gl_plane stage_for(void *stage, gl_dtype dtype, int64_t cols) {
-    return (gl_plane){stage, cols * gl_dtype_size(dtype), gl_dtype_size(dtype), dtype, false};
+    return (gl_plane){stage, cols * gl_dtype_size(dtype), gl_dtype_size(dtype), dtype, false,
+                      false};
+}
+
+static bool kinds_differ(gl_plane x, gl_plane y) {
+    return gl_dtype_is_complex(x.dtype) != gl_dtype_is_complex(y.dtype);
+}
+
+/* Contiguous real rows, which fit a stage, to complex ones. */
+static void make_complex(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows,
+                         int64_t cols) {
+    _Alignas(64) char converted[STAGE_BYTES];
+    if (src.dtype != gl_part_dtype(dst.dtype)) {
+        gl_plane parts = stage_for(converted, gl_part_dtype(dst.dtype), cols);
+        isa->convert(&parts, &src, rows, cols);
+        src = parts;
+    }
+    for (int64_t i = 0; i < rows; i++)
+        if (dst.dtype == GL_C64)
+            add_zeros(4, plane_at(dst, i, 0).data, plane_at(src, i, 0).data, cols);
+        else
+            add_zeros(8, plane_at(dst, i, 0).data, plane_at(src, i, 0).data, cols);
 }
 
 /* Gathers, converts and scatters a piece that fits the stages. */
@@ -164,7 +221,13 @@ static void copy_staged(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t r
     }
     if (!is_ready(dst, rows, cols)) to = stage_for(converted, dst.dtype, cols);
     bool flat = rows_join(to, cols) && rows_join(from, cols);
-    isa->convert(&to, &from, flat ? 1 : rows, flat ? rows * cols : cols);
+    int64_t runs = flat ? 1 : rows, length = flat ? rows * cols : cols;
+    if (kinds_differ(dst, src))
+        make_complex(isa, to, from, runs, length);
+    else
+        isa->convert(&to, &from, runs, length);
+    for (int64_t i = 0; dst.conj != src.conj && i < runs; i++)
+        conjugate(plane_at(to, i, 0).data, to.dtype, length);
     if (to.data == dst.data) return;
     if (dst.swapped) swap_bytes(converted, dst.dtype, rows * cols);
     move(dst, to, rows, cols);
@@ -179,7 +242,8 @@ INLINE void simplify(gl_plane *dst, gl_plane *src, int64_t *rows, int64_t *cols)
 
 void gl_copy_plane(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, int64_t cols) {
     simplify(&dst, &src, &rows, &cols);
-    if (is_ready(dst, rows, cols) && is_ready(src, rows, cols)) {
+    bool alike = dst.conj == src.conj && !kinds_differ(dst, src);
+    if (alike && is_ready(dst, rows, cols) && is_ready(src, rows, cols)) {
         isa->convert(&dst, &src, rows, cols);
         return;
     }
@@ -187,7 +251,7 @@ void gl_copy_plane(const gl_isa *isa, gl_plane dst, gl_plane src, int64_t rows, 
      * transposition cannot fill many of them together. */
     bool across = rows > 1 && src.rs != 0 && gl_abs(src.rs) < gl_abs(src.cs);
     bool crowded = across && (dst.rs % 512 == 0 || gl_abs(src.rs) != gl_dtype_size(src.dtype));
-    if (dst.dtype == src.dtype && dst.swapped == src.swapped && !crowded) {
+    if (alike && dst.dtype == src.dtype && dst.swapped == src.swapped && !crowded) {
         move(dst, src, rows, cols);
         return;
     }

@@ -13,7 +13,7 @@ static inline void gl_exchange(int64_t *x, int64_t *y) {
 
 static inline gl_plane gl_plane_of(gl_matrix x) {
     int64_t size = gl_dtype_size(x.dtype);
-    return (gl_plane){x.data, x.rs * size, x.cs * size, x.dtype, false};
+    return (gl_plane){x.data, x.rs * size, x.cs * size, x.dtype, false, x.conj};
 }
 
 static inline void gl_copy_matrix(const gl_isa *isa, gl_matrix dst, gl_matrix src, int64_t rows,
@@ -26,5 +26,5 @@ void gl_copy_matrices(const gl_isa *isa, gl_matrix dst, gl_matrix src, int64_t b
 
 /* Matrices that follow one another in `data` with no gaps. */
 static inline gl_matrix gl_dense_matrix(void *data, gl_dtype dtype, int64_t rows, int64_t cols) {
-    return (gl_matrix){data, cols, 1, rows * cols, dtype};
+    return (gl_matrix){data, cols, 1, rows * cols, dtype, false};
 }

@@ -40,7 +40,7 @@ typedef struct {
     void (*dot)(const gl_block *block);
 
     /* The epilogue of one matrix, all of whose operands are in the sum type. Column strides are 1,
-     * or 0 in c and bias. `e->out` may be `sums`. */
+     * or 0 in a real c and bias. `e->out` may be `sums`. */
     void (*combine)(const gl_epilogue *e, gl_matrix sums, int64_t rows, int64_t cols);
 
     /* y[rows] += a x[cols], and y[cols] += a' x[rows], where the diagonal counts once and the other
@@ -53,7 +53,7 @@ typedef struct {
     char *data;
     int64_t rs, cs;
     gl_dtype dtype;
-    bool swapped;
+    bool swapped, conj;
 } gl_plane;
 
 typedef struct gl_isa {
@@ -63,7 +63,8 @@ typedef struct gl_isa {
     const struct gl_isa *narrow; /* faster for rows within its tile, with the same bits; or null */
     gl_sum_kernels f32, f64;
 
-    /* Converts, or copies the bits of, contiguous rows in native byte order. */
+    /* Converts, or copies the bits of, contiguous rows in native byte order. Both sides are real
+     * or both complex, and `conj` is ignored. */
     void (*convert)(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols);
 } gl_isa;
 
@@ -72,7 +73,7 @@ extern const gl_isa gl_isa_avx512, gl_isa_avx512_narrow, gl_isa_avx2, gl_isa_por
 const gl_isa *gl_isa_in_force(void);
 
 static inline const gl_sum_kernels *gl_kernels_for(const gl_isa *isa, gl_dtype sum) {
-    return sum == GL_F64 ? &isa->f64 : &isa->f32;
+    return gl_part_dtype(sum) == GL_F64 ? &isa->f64 : &isa->f32;
 }
 
 static inline void gl_run_block(const gl_isa *isa, gl_dtype sum, bool dots, const gl_block *q) {

@@ -90,9 +90,10 @@ gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_ge
     gl_gemm_problem q = *p;
     if (q.k == 0) {
         q.k = 1;
-        q.a = (gl_matrix){.data = (void *)&zero, .dtype = p->a.dtype};
-        q.b = (gl_matrix){.data = (void *)&zero, .dtype = p->b.dtype};
+        q.a = (gl_matrix){.data = (void *)&zero, .dtype = gl_part_dtype(p->a.dtype)};
+        q.b = (gl_matrix){.data = (void *)&zero, .dtype = gl_part_dtype(p->b.dtype)};
     }
+    if (plan->route != GL_CPU_REFERENCE) q.symmetry = GL_ASYMMETRIC;
     if (plan->folded) gl_fold_batch(&q);
     if (plan->turned) turn_forwards(&q);
     return plan->transposed ? gl_gemm_transposed(&q) : q;
@@ -317,7 +318,10 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
     static const gl_cpu_gemm_plan blank = {.task_batch = 1, .slices = 1};
     *plan = blank;
     gl_gemm_problem q = gl_cpu_gemm_as_planned(p, plan);
-    if (kernel) {
+    if (gl_is_complex(p) || p->triangle) {
+        plan->route = GL_CPU_REFERENCE;
+        plan->reason = "the other routes take real, whole products only";
+    } else if (kernel) {
         GL_TRY(force_route(p, kernel, plan));
     } else {
         plan->folded = !(is_tiny(&q) && q.batch * q.m <= GL_CPU_TINY_SIDE) && gl_fold_batch(&q);

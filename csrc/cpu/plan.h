@@ -74,6 +74,13 @@ void gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *k
  * zeros where it had none. */
 gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan);
 
+/* The type of a whole sum, which is complex if either factor is. */
+static inline gl_dtype gl_cpu_sum_dtype(const gl_gemm_problem *p) {
+    gl_dtype part = gl_gemm_sum_dtype(p);
+    bool paired = gl_dtype_is_complex(p->a.dtype) || gl_dtype_is_complex(p->b.dtype);
+    return paired ? gl_complex_dtype(part) : part;
+}
+
 /* Whether sums of this type need only be scaled and stored, along contiguous rows of `cols`. */
 static inline bool gl_epilogue_only_scales(const gl_epilogue *e, gl_dtype sum, int64_t cols) {
     return e->out.dtype == sum && gl_is_row_major(e->out, cols) && gl_only_scales(e);

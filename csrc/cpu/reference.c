@@ -22,8 +22,14 @@ static double half_value(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
-static double element(const gl_matrix *x, int64_t index, int64_t i, int64_t j) {
+/* Part 0 is the real one. */
+static double element(const gl_matrix *x, int64_t index, int64_t i, int64_t j, int part) {
     int64_t at = index * x->bs + i * x->rs + j * x->cs;
+    if (gl_dtype_is_complex(x->dtype)) {
+        at = 2 * at + part;
+        double value = x->dtype == GL_C128 ? ((double *)x->data)[at] : ((float *)x->data)[at];
+        return part && x->conj ? -value : value;
+    }
     if (x->dtype == GL_F64) return ((double *)x->data)[at];
     if (x->dtype == GL_F32) return ((float *)x->data)[at];
     if (x->dtype == GL_F16) return half_value(((uint16_t *)x->data)[at]);
@@ -33,20 +39,33 @@ static double element(const gl_matrix *x, int64_t index, int64_t i, int64_t j) {
     return value;
 }
 
-static void compute_output(const work *w, int64_t index, int64_t i, int64_t j) {
+/* One part of a's row i times one part of b's column j. */
+static double sum_of_parts(const work *w, int64_t index, int64_t i, int64_t j, int of_a, int of_b) {
     const gl_gemm_problem *p = w->p;
+    if (of_a > gl_dtype_is_complex(p->a.dtype) || of_b > gl_dtype_is_complex(p->b.dtype)) return 0;
     double sum = 0;
     for (int64_t l = 0; l < p->k; l++) {
-        double a =
-            w->symmetric && l < i ? element(&p->a, index, l, i) : element(&p->a, index, i, l);
-        sum += a * element(&p->b, index, l, j);
-        if ((l + 1) % POLL_TERMS == 0 && gl_task_is_cancelled()) return;
+        double a = w->symmetric && l < i ? element(&p->a, index, l, i, of_a)
+                                         : element(&p->a, index, i, l, of_a);
+        sum += a * element(&p->b, index, l, j, of_b);
+        if ((l + 1) % POLL_TERMS == 0 && gl_task_is_cancelled()) break;
     }
-    float narrow = (float)sum;
-    gl_matrix sums = {&sum, 1, 1, 1, gl_gemm_sum_dtype(p)};
-    if (sums.dtype == GL_F32) sums.data = &narrow;
-    gl_epilogue e = gl_epilogue_at(p->epilogue, index, i, j);
-    gl_finish(gl_isa_in_force(), &e, sums, 1, 1, 1);
+    return sum;
+}
+
+static void compute_output(const work *w, int64_t index, int64_t i, int64_t j) {
+    const gl_gemm_problem *p = w->p;
+    if (p->symmetry && (p->triangle == GL_UPPER ? i > j : i < j)) return;
+    gl_matrix sums = {.rs = 1, .cs = 1, .dtype = gl_cpu_sum_dtype(p)};
+    double sum[2] = {sum_of_parts(w, index, i, j, 0, 0)};
+    if (gl_dtype_is_complex(sums.dtype)) {
+        sum[0] -= sum_of_parts(w, index, i, j, 1, 1);
+        sum[1] = sum_of_parts(w, index, i, j, 0, 1) + sum_of_parts(w, index, i, j, 1, 0);
+    }
+    if (p->k >= POLL_TERMS && gl_task_is_cancelled()) return;
+    float narrow[2] = {(float)sum[0], (float)sum[1]};
+    sums.data = gl_gemm_sum_dtype(p) == GL_F32 ? (void *)narrow : (void *)sum;
+    gl_finish_block(gl_isa_in_force(), p, sums, (gl_extent){index, i, j, 1, 1, 1});
 }
 
 static void run_task(void *context, int64_t task, int worker) {

@@ -93,7 +93,13 @@ static gl_status run_pass(const gl_symv_problem *p, work *w, int64_t first) {
 
 gl_status gl_cpu_symv(const gl_symv_problem *p, const gl_cpu_symv_plan *plan) {
     if (plan->reference) {
-        gl_gemm_problem product = {p->n, p->r, p->n, 1, p->a, p->x, p->epilogue, GL_PRECISION_FULL};
+        gl_gemm_problem product = {.m = p->n,
+                                   .n = p->r,
+                                   .k = p->n,
+                                   .batch = 1,
+                                   .a = p->a,
+                                   .b = p->x,
+                                   .epilogue = p->epilogue};
         return gl_cpu_reference(&product, true, plan->threads);
     }
     char *scratch;

@@ -11,7 +11,10 @@
 #include "cpu/threads.h"
 #include "random.h"
 
+static inline int parts_of(gl_dtype t) { return gl_dtype_is_complex(t) ? 2 : 1; }
+
 static inline int fraction_bits(gl_dtype t) {
+    t = gl_part_dtype(t);
     return t == GL_F16 ? 10 : t == GL_BF16 ? 7 : t == GL_F32 ? 23 : 52;
 }
 
@@ -43,13 +46,20 @@ static inline double value_at(const void *p, gl_dtype t) {
 }
 
 /* A value of either sign between 1/8 and 2, with every fraction bit random. */
-static inline void store_random(void *p, gl_dtype t) {
+static inline void store_random_part(void *p, gl_dtype t) {
     int width = fraction_bits(t), all = 8 * (int)gl_dtype_size(t) - 1;
     uint64_t exponent = (1U << (all - width - 1)) - 1 - random_below(4);
     uint64_t fraction = (uint64_t)random_below(1 << 26) << 26 | random_below(1 << 26);
     uint64_t bits = (uint64_t)random_below(2) << all | exponent << width | fraction >> (52 - width);
     memcpy(p, &bits, gl_dtype_size(t));
 }
+
+static inline void store_random(void *p, gl_dtype t) {
+    for (int part = 0; part < parts_of(t); part++)
+        store_random_part((char *)p + part * gl_dtype_size(t) / 2, gl_part_dtype(t));
+}
+
+static inline gl_dtype random_complex_type(void) { return random_below(2) ? GL_C64 : GL_C128; }
 
 typedef enum {
     BY_ROWS,
@@ -76,7 +86,7 @@ typedef struct {
 
 static inline operand poisoned(gl_dtype t, layout order, int64_t batch, int64_t rows,
                                int64_t cols) {
-    gl_matrix x = {NULL, cols, 1, rows * cols, t};
+    gl_matrix x = {.rs = cols, .cs = 1, .bs = rows * cols, .dtype = t};
     switch (order) {
     case BY_COLUMNS: x.rs = 1, x.cs = rows; break;
     case PADDED_ROWS: x.rs = cols + 3, x.bs = rows * x.rs + 1; break;
@@ -124,9 +134,13 @@ static inline double *values_of(const operand *o) {
     return values;
 }
 
+static inline bool is_poisoned(const operand *o) {
+    return o->memory[0] == (char)0xff && memcmp(o->memory, o->memory + 1, o->bytes - 1) == 0;
+}
+
 /* Poisons the elements, and says whether the gaps between them were still untouched. */
 static inline bool wipe(const operand *o) {
     for (int64_t at = 0; at < size_of(o); at++)
         memset(element_of(o, at), 0xff, gl_dtype_size(o->view.dtype));
-    return o->memory[0] == (char)0xff && memcmp(o->memory, o->memory + 1, o->bytes - 1) == 0;
+    return is_poisoned(o);
 }

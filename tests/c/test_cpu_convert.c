@@ -99,11 +99,13 @@ static char *locate(const gl_tensor *t, int64_t at) {
     return p;
 }
 
-static double tensor_value(const gl_tensor *t, int64_t at) {
-    char bytes[8] = {0}, *p = locate(t, at);
-    int64_t size = gl_dtype_size(t->dtype);
+/* Part 0 is the real one. */
+static double tensor_value(const gl_tensor *t, int64_t at, int part) {
+    if (part == parts_of(t->dtype)) return 0;
+    int64_t size = gl_dtype_size(gl_part_dtype(t->dtype));
+    char bytes[8] = {0}, *p = locate(t, at) + part * size;
     for (int64_t i = 0; i < size; i++) bytes[i] = p[t->swapped ? size - 1 - i : i];
-    return value_at(bytes, t->dtype);
+    return value_at(bytes, gl_part_dtype(t->dtype)) * (part && t->conj ? -1 : 1);
 }
 
 static void check_layout(int ndim, int64_t most) {
@@ -113,12 +115,18 @@ static void check_layout(int ndim, int64_t most) {
         size *= p.src.shape[axis] = 1 + random_below(random_below(4) ? most : 5);
     p.dst = p.src;
     if (random_below(2)) p.dst.dtype = random_type();
+    if (random_below(3) == 0) {
+        p.dst.dtype = random_complex_type(), p.dst.conj = random_below(4) == 0;
+        if (random_below(3)) p.src.dtype = random_complex_type(), p.src.conj = random_below(4) == 0;
+    }
     char *src = lay_out(&p.src, true, &src_bytes), *dst = lay_out(&p.dst, false, &dst_bytes);
     for (int64_t at = 0; at < size; at++) store_random(locate(&p.src, at), p.src.dtype);
     CHECK(gl_cpu_convert(&p) == GL_OK);
     for (int64_t at = 0; at < size; at++) {
-        wrong +=
-            !same_value(tensor_value(&p.dst, at), rounded(tensor_value(&p.src, at), p.dst.dtype));
+        for (int part = 0; part < parts_of(p.dst.dtype); part++)
+            wrong +=
+                !same_value(tensor_value(&p.dst, at, part),
+                            rounded(tensor_value(&p.src, at, part), gl_part_dtype(p.dst.dtype)));
         memset(locate(&p.dst, at), 0xff, gl_dtype_size(p.dst.dtype));
     }
     CHECK(wrong == 0);

@@ -80,7 +80,7 @@ static product random_product(int64_t batch, int64_t m, int64_t n, int64_t k, bo
         e.c = t.in_place ? e.out : t.c.view, e.beta = 1.5;
     if (!plain && !symmetric && random_below(2)) e.bias = t.bias.view;
     if (!plain && !symmetric) e.activation = (gl_activation)random_below(GL_ACTIVATION_COUNT);
-    t.p = (gl_gemm_problem){m, n, k, batch, t.a.view, t.b.view, e, GL_PRECISION_FULL};
+    t.p = (gl_gemm_problem){m, n, k, batch, t.a.view, t.b.view, .epilogue = e};
     if (k == 0) t.p.a.data = t.p.b.data = NULL;
     work_out(&t);
     return t;

@@ -112,16 +112,26 @@ static void copy_rows(gl_plane dst, gl_plane src, int64_t rows, int64_t bytes) {
             memcpy(dst.data + i * dst.rs, src.data + i * src.rs, bytes);
 }
 
-static void convert(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols) {
-    if (dst->dtype == src->dtype) {
-        copy_rows(*dst, *src, rows, cols * gl_dtype_size(src->dtype));
-        return;
-    }
+static void convert_real(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols) {
     switch (src->dtype) {
     case GL_F16: convert_floats(GL_F16, *dst, *src, rows, cols); break;
     case GL_BF16: convert_floats(GL_BF16, *dst, *src, rows, cols); break;
     case GL_F32: convert_floats(GL_F32, *dst, *src, rows, cols); break;
     case GL_F64: convert_floats(GL_F64, *dst, *src, rows, cols); break;
     default: convert_rows(GL_I64, GL_I32, *dst, *src, rows, cols); break;
+    }
+}
+
+static void convert(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols) {
+    if (dst->dtype == src->dtype) {
+        copy_rows(*dst, *src, rows, cols * gl_dtype_size(src->dtype));
+        return;
+    }
+    if (gl_dtype_is_complex(src->dtype)) {
+        gl_plane to = *dst, from = *src;
+        to.dtype = gl_part_dtype(to.dtype), from.dtype = gl_part_dtype(from.dtype);
+        convert_real(&to, &from, rows, 2 * cols);
+    } else {
+        convert_real(dst, src, rows, cols);
     }
 }

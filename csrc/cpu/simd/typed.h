@@ -48,6 +48,8 @@ INLINE real TYPED(add_lanes)(vec x) {
     return HALF == 1 ? total : total + (sum[1] + sum[2 * HALF - 1]);
 }
 
+#include "cpu/simd/pairs.h"
+
 #include "cpu/simd/activate.h"
 #include "cpu/simd/combine.h"
 #include "cpu/simd/dot.h"
