@@ -11,6 +11,14 @@ def is_numbers(obj: Any) -> bool:
     return isinstance(obj, list | tuple | numbers.Number | np.bool_)
 
 
+def is_transpose(a: Any, b: Any) -> bool:
+    """Whether both are NumPy arrays, and one is the other's own memory transposed."""
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return False
+    alike = (a.dtype, a.shape, a.strides) == (b.dtype, b.shape[::-1], b.strides[::-1])
+    return alike and a.ctypes.data == b.ctypes.data
+
+
 def _from_pandas(obj: Any) -> Any:
     """Left to itself, pandas gives objects for nullable columns, and for booleans among numbers."""
     held = set(obj.dtypes) if obj.ndim == 2 else {obj.dtype}

@@ -1,4 +1,4 @@
-"""`sgemm`, `dgemm`, `ssymv` and `dsymv`, with the signatures and behaviour of `scipy.linalg.blas`.
+"""GEMM, SYRK, HERK and SYMV, with the signatures and behaviour of `scipy.linalg.blas`.
 
 As in SciPy, operands are host arrays and are cast to the routine's type, and new matrices are in
 Fortran order. Unlike there, no operand is copied for its layout, so an overwrite flag writes into
@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import gemmlet as gl
+from gemmlet import _native
+from gemmlet._host_arrays import is_transpose
 from gemmlet._peers import cast_on_host
 
-__all__ = ["dgemm", "dsymv", "sgemm", "ssymv"]
+__all__ = ["cgemm", "cherk", "dgemm", "dsymv", "dsyrk", "sgemm", "ssymv", "ssyrk", "zgemm", "zherk"]
 
 
 def _flag(name: str, value: int | None, largest: int) -> bool:
@@ -49,34 +51,75 @@ def _span(n: int, step: int) -> int:
     return (n - 1) * abs(step) + 1 if n else 0
 
 
+def _addend(c: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
+    addend = _matrix("c", c)
+    if addend.shape != shape:
+        raise ValueError(f"c has shape {c.shape}, but the product has shape {shape}")
+    return addend
+
+
+def _in_place(c: NDArray[Any], given: ArrayLike, overwrite: int | None) -> bool:
+    """A cast's own copy is passed over, since a new result is in Fortran order."""
+    return bool(overwrite) and c.flags.writeable and (c is given or not c.flags.owndata)
+
+
 def _gemm(
-    dtype: type[np.floating[Any]],
-    alpha: float,
+    dtype: type[np.inexact[Any]],
+    alpha: complex,
     a: ArrayLike,
     b: ArrayLike,
-    beta: float | None,
+    beta: complex | None,
     c: ArrayLike | None,
     trans_a: int | None,
     trans_b: int | None,
     overwrite_c: int | None,
 ) -> NDArray[Any]:
-    alpha, beta = float(alpha), 0.0 if beta is None else beta
-    left, right = (
-        _matrix("a", cast_on_host(a, "a", dtype)),
-        _matrix("b", cast_on_host(b, "b", dtype)),
-    )
+    # One cast serves both factors of a symmetric product, which keeps it so.
+    cast = cast_on_host(a, "a", dtype)
+    other = cast if b is a else cast.T if is_transpose(a, b) else cast_on_host(b, "b", dtype)
+    left, right = _matrix("a", cast), _matrix("b", other)
     left = left.T if _flag("trans_a", trans_a, 2) else left
     right = right.T if _flag("trans_b", trans_b, 2) else right
+    keywords: dict[str, Any] = {"alpha": alpha, "conj_a": trans_a == 2, "conj_b": trans_b == 2}
+    shape = left.shape[0], right.shape[1]
     if c is None:
-        return np.asarray(gl.gemm(left, right, alpha=alpha, trans_c=True)).T
+        return np.asarray(gl.gemm(left, right, trans_c=True, **keywords)).T
 
-    c = cast_on_host(c, "c", dtype)
-    addend, shape = _matrix("c", c), (left.shape[0], right.shape[1])
-    if addend.shape != shape:
-        raise ValueError(f"c has shape {c.shape}, but the product has shape {shape}")
-    out = c if overwrite_c and c.flags.writeable else np.empty(c.shape, dtype, order="F")
-    gl.gemm(left, right, addend, alpha=alpha, beta=beta, out=_matrix("c", out))
+    given, c = c, cast_on_host(c, "c", dtype)
+    addend, beta = _addend(c, shape), 0.0 if beta is None else beta
+    out = c if _in_place(c, given, overwrite_c) else np.empty(c.shape, dtype, order="F")
+    gl.gemm(left, right, addend, beta=beta, out=_matrix("c", out), **keywords)
     return out
+
+
+def _update(
+    dtype: type[np.inexact[Any]],
+    alpha: complex,
+    a: ArrayLike,
+    beta: complex | None,
+    c: ArrayLike | None,
+    trans: int | None,
+    lower: int | None,
+    overwrite_c: int | None,
+) -> NDArray[Any]:
+    """SYRK or, for a complex type, HERK."""
+    alpha, beta = complex(alpha).real, 0.0 if beta is None else complex(beta).real
+    matrix = _matrix("a", cast_on_host(a, "a", dtype))
+    hermitian = matrix.dtype.kind == "c"
+    if hermitian and trans == 1:
+        raise ValueError("trans must be 0 or, for the conjugate transpose, 2, not 1")
+    transposed, is_lower = _flag("trans", trans, 2), _flag("lower", lower, 1)
+    n, k = matrix.T.shape if transposed else matrix.shape
+    if c is None:
+        c, beta = np.zeros((n, n), dtype, order="F"), 0.0
+    else:
+        given, c = c, cast_on_host(c, "c", dtype)
+        c = c if _in_place(c, given, overwrite_c) else c.copy("F")
+    out = _addend(c, (n, n))
+    if beta != 1 or (alpha and k):  # else BLAS leaves even the diagonal's imaginary parts
+        update = _native.herk if hermitian else _native.syrk
+        update(matrix, out, out, alpha=alpha, beta=beta, trans_a=transposed, lower=is_lower)
+    return c
 
 
 def _symv(
@@ -123,7 +166,7 @@ def sgemm(
 
     A `trans` of 1 or 2 transposes its operand. `overwrite_c` lets the result be written over `c`.
     """
-    return _gemm(np.float32, alpha, a, b, beta, c, trans_a, trans_b, overwrite_c)
+    return _gemm(np.float32, float(alpha), a, b, beta, c, trans_a, trans_b, overwrite_c)
 
 
 def dgemm(
@@ -137,7 +180,94 @@ def dgemm(
     overwrite_c: int | None = 0,
 ) -> NDArray[np.float64]:
     """`sgemm` in float64."""
-    return _gemm(np.float64, alpha, a, b, beta, c, trans_a, trans_b, overwrite_c)
+    return _gemm(np.float64, float(alpha), a, b, beta, c, trans_a, trans_b, overwrite_c)
+
+
+def cgemm(
+    alpha: complex,
+    a: ArrayLike,
+    b: ArrayLike,
+    beta: complex | None = 0.0,
+    c: ArrayLike | None = None,
+    trans_a: int | None = 0,
+    trans_b: int | None = 0,
+    overwrite_c: int | None = 0,
+) -> NDArray[np.complex64]:
+    """`sgemm` in complex64, where a `trans` of 2 is the conjugate transpose."""
+    return _gemm(np.complex64, complex(alpha), a, b, beta, c, trans_a, trans_b, overwrite_c)
+
+
+def zgemm(
+    alpha: complex,
+    a: ArrayLike,
+    b: ArrayLike,
+    beta: complex | None = 0.0,
+    c: ArrayLike | None = None,
+    trans_a: int | None = 0,
+    trans_b: int | None = 0,
+    overwrite_c: int | None = 0,
+) -> NDArray[np.complex128]:
+    """`cgemm` in complex128."""
+    return _gemm(np.complex128, complex(alpha), a, b, beta, c, trans_a, trans_b, overwrite_c)
+
+
+def ssyrk(
+    alpha: float,
+    a: ArrayLike,
+    beta: float | None = 0.0,
+    c: ArrayLike | None = None,
+    trans: int | None = 0,
+    lower: int | None = 0,
+    overwrite_c: int | None = 0,
+) -> NDArray[np.float32]:
+    """Return `c`, with `alpha * a @ a.T + beta * c` in its upper (or lower) triangle, in float32.
+
+    A `trans` of 1 or 2 takes `a.T @ a`. The other triangle is that of `c`, or zeros without it.
+    `overwrite_c` lets the result be written over `c`.
+    """
+    return _update(np.float32, alpha, a, beta, c, trans, lower, overwrite_c)
+
+
+def dsyrk(
+    alpha: float,
+    a: ArrayLike,
+    beta: float | None = 0.0,
+    c: ArrayLike | None = None,
+    trans: int | None = 0,
+    lower: int | None = 0,
+    overwrite_c: int | None = 0,
+) -> NDArray[np.float64]:
+    """`ssyrk` in float64."""
+    return _update(np.float64, alpha, a, beta, c, trans, lower, overwrite_c)
+
+
+def cherk(
+    alpha: complex,
+    a: ArrayLike,
+    beta: complex | None = 0.0,
+    c: ArrayLike | None = None,
+    trans: int | None = 0,
+    lower: int | None = 0,
+    overwrite_c: int | None = 0,
+) -> NDArray[np.complex64]:
+    """`ssyrk` in complex64, with the conjugate transpose; `trans` is 0 or 2.
+
+    The imaginary parts of `alpha`, `beta` and the diagonal of `c` are ignored.
+    """
+    return _update(np.complex64, alpha, a, beta, c, trans, lower, overwrite_c)
+
+
+def zherk(
+    alpha: complex,
+    a: ArrayLike,
+    beta: complex | None = 0.0,
+    c: ArrayLike | None = None,
+    trans: int | None = 0,
+    lower: int | None = 0,
+    overwrite_c: int | None = 0,
+) -> NDArray[np.complex128]:
+    """`cherk` in complex128."""
+    return _update(np.complex128, alpha, a, beta, c, trans, lower, overwrite_c)
 
 
 def ssymv(

@@ -61,12 +61,13 @@ def kind_of(cls: type, name: str) -> int:
     return JAX if _is(cls, "jax", "Array") else FOREIGN
 
 
-def cast_on_host(obj: Any, name: str, dtype: type[np.floating[Any]]) -> NDArray[Any]:
+def cast_on_host(obj: Any, name: str, dtype: type[np.inexact[Any]]) -> NDArray[Any]:
     """As `np.asarray`, which alone would read a tensor's freed storage, and fail on `pd.NA`."""
     if is_torch(type(obj)):
         from gemmlet._peers.torch import check_storage
 
         check_storage(obj, name)
+        obj = obj.resolve_conj().resolve_neg()
     return np.asarray(obj if is_numbers(obj) else as_ndarray(obj, name, to_write=False), dtype)
 
 
