@@ -14,7 +14,8 @@ distributed = pytest.importorskip("distributed")
 
 
 def normal(shape, dtype="float32"):
-    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+    real, imag = np.random.default_rng(shape).standard_normal((2, *shape))
+    return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
 def test_on_a_cluster_of_two_processes():
@@ -53,6 +54,10 @@ def test_chunks_are_aligned_and_the_outer_ones_kept(inner_chunks):
         ("float16", ml_dtypes.bfloat16, None, "float32"),
         ("float32", "float64", None, "float64"),
         ("float64", "float64", "float16", "float16"),
+        ("complex64", ml_dtypes.bfloat16, None, "complex64"),
+        ("complex64", "float64", None, "complex128"),
+        ("complex128", "complex64", "complex64", "complex64"),
+        ("float32", "float32", "complex64", "complex64"),
     ],
 )
 def test_types_are_those_of_gemm(a_type, b_type, out_dtype, expected):
@@ -61,6 +66,33 @@ def test_types_are_those_of_gemm(a_type, b_type, out_dtype, expected):
     result = product.compute()
     assert product.dtype.name == result.dtype.name == expected
     gl.testing.assert_gemm_close(result, a, b)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+@pytest.mark.parametrize(
+    ("factors", "conjugate"),
+    [
+        (lambda x: (x.T, x), False),
+        (lambda x: (x, x.T), False),
+        (lambda x: (x.conj().T, x), True),
+        (lambda x: (x, x.T.conj()), True),
+    ],
+)
+def test_a_symmetric_product_takes_half_of_the_blocks(dtype, factors, conjugate, monkeypatch):
+    x, gemm, calls = normal((50, 40), dtype), gl.gemm, []
+    product = gl.dask.matmul(*factors(da.from_array(x, (17, 14))))
+    monkeypatch.setattr(gl, "gemm", lambda *ab, **rest: calls.append(1) or gemm(*ab, **rest))
+    result = product.compute()
+    assert len(calls) == 6 * 3
+    assert_array_equal(result, result.conj().T if conjugate else result.T)
+    gl.testing.assert_gemm_close(result, *factors(x))
+
+
+def test_numpy_factors_that_are_one_memory():
+    x = normal((50, 40), "complex64")
+    result = gl.dask.matmul(x.T, x).compute()
+    assert_array_equal(result, result.T)
+    gl.testing.assert_gemm_close(result, x.T, x)
 
 
 def test_partial_sums_are_wider_than_float16():
