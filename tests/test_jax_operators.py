@@ -45,7 +45,9 @@ def random(device):
     rng = np.random.default_rng(0)
 
     def make(*shapes, dtype="float64"):
-        return [jax.device_put(rng.standard_normal(s).astype(dtype), place) for s in shapes]
+        parts = [1, 1j] if "complex" in dtype else [1]
+        values = (sum(unit * rng.standard_normal(s) for unit in parts) for s in shapes)
+        return [jax.device_put(x.astype(dtype), place) for x in values]
 
     with jax.enable_x64(True), jax.default_device(place):
         yield make
@@ -74,9 +76,9 @@ def test_values_and_gradients(random, shapes):
     assert_same(with_gradients, *random(*shapes))
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "complex64"])
 def test_products_keep_the_accuracy_contract(random, device, dtype):
-    n = 2048 if device == "cuda" else 48
+    n = 48 if device == "cpu" else 512 if dtype == "complex64" else 2048
     a, b = random((n, n + 8), (n + 8, n // 2), dtype=dtype)
     c, da, db = jax.jit(with_gradients(matmul))(a, b)
     assert c.dtype == da.dtype == db.dtype == dtype
@@ -104,16 +106,31 @@ def test_types_promote_as_in_jax(random):
         (np.eye(2, dtype="int32"), np.asarray(x, "float32")),
         (weak, np.asarray(x, "float16")),
         (weak, weak),
+        (np.asarray(x, "complex64") * 1j, x),
+        (np.asarray(x, "float16"), np.asarray(x, "complex64")),
     ]:
         found, expected = matmul(a, b), jax.eval_shape(jnp.matmul, a, b)
         assert (found.dtype, found.weak_type) == (expected.dtype, expected.weak_type)
-        np.testing.assert_allclose(found, np.asarray(a, "f8") @ np.asarray(b, "f8"), rtol=1e-3)
+        np.testing.assert_allclose(found, np.asarray(a, "c16") @ np.asarray(b, "c16"), rtol=1e-3)
 
 
 @cpu_only
-def test_check_grads(random):
-    operands = [np.asarray(x) for x in random((2, 2, 3), (3, 4))]
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_check_grads(random, dtype):
+    operands = [np.asarray(x) for x in random((2, 2, 3), (3, 4), dtype=dtype)]
     check_grads(matmul, operands, order=2, modes=("fwd", "rev"))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_complex_derivatives_follow_jax(random, dtype):
+    def of(matmul):
+        def run(a, b):
+            tangent = jax.jvp(jax.vmap(matmul, (0, None)), (a, b), (a * a, b * b))[1]
+            return tangent, jax.grad(lambda *xs: matmul(*xs).imag.sum(), (0, 1))(a, b)
+
+        return run
+
+    assert_same(of, *random((5, 2, 3), dtype="complex128"), *random((3, 4), dtype=dtype))
 
 
 def test_without_jit(random):
@@ -230,7 +247,7 @@ def test_bad_input(random):
         (ValueError, "ndim at least 1", lambda: matmul(a, 2.0)),
         (ValueError, "precision must be", lambda: matmul(a, b, precision="highest")),
         (TypeError, "not int32", lambda: matmul(np.ones(2, "i4"), np.ones(2, "i4"))),
-        (TypeError, "not complex128", lambda: matmul(a, np.ones(3, complex))),
+        (TypeError, "not bool", lambda: matmul(np.ones(2, bool), np.ones(2, bool))),
         (TypeError, "list", lambda: matmul(a, [1.0, 2.0, 3.0])),
     ]:
         with pytest.raises(error, match=message):

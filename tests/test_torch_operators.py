@@ -70,7 +70,7 @@ def random(device):
 
 def with_gradients(function, operands):
     result = function(*operands)
-    return result.detach().clone(), *torch.autograd.grad(result.sin().sum(), operands)
+    return result.detach().clone(), *torch.autograd.grad(result.sin().sum().real, operands)
 
 
 class Products(TorchDispatchMode):
@@ -113,8 +113,9 @@ def test_products_keep_the_accuracy_contract(random, device, dtype):
 
 
 @cases(MATMULS[::3], LINEARS[3::4])
-def test_gradcheck(random, ours, theirs, shapes):
-    operands = random(*shapes, grad=True)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_gradcheck(random, ours, theirs, shapes, dtype):
+    operands = random(*shapes, dtype=dtype, grad=True)
     checks = {"check_batched_grad": True, "fast_mode": True}
     assert torch.autograd.gradcheck(
         ours, operands, check_forward_ad=True, check_batched_forward_grad=True, **checks
@@ -122,9 +123,17 @@ def test_gradcheck(random, ours, theirs, shapes):
     assert torch.autograd.gradgradcheck(ours, operands, check_fwd_over_rev=True, **checks)
 
 
-@pytest.mark.parametrize("shapes", [[(2, 3), (3, 4)], [(2, 1, 2, 3), (3, 3, 4), (4,)]], ids=str)
-def test_opcheck(random, shapes):
-    a, b, bias = [*random(*shapes, dtype=torch.float32, grad=True), None][:3]
+@pytest.mark.parametrize(
+    ("shapes", "dtype"),
+    [
+        ([(2, 3), (3, 4)], torch.float32),
+        ([(2, 1, 2, 3), (3, 3, 4), (4,)], torch.float32),
+        ([(2, 3), (3, 4), (4,)], torch.complex64),
+    ],
+    ids=str,
+)
+def test_opcheck(random, shapes, dtype):
+    a, b, bias = [*random(*shapes, dtype=dtype, grad=True), None][:3]
     results = torch.library.opcheck(torch.ops.gemmlet.gemm.default, (a, b, bias, "full"))
     assert set(results.values()) == {"SUCCESS"}
 
@@ -421,6 +430,92 @@ def test_export(random, strict):
     assert_close(with_gradients(loaded, operands), with_gradients(plain_block, operands))
 
 
+def conjugating(matmul, linear):
+    return lambda x, w, bias: matmul(x.mH, linear(x / 4, w.conj(), bias.conj()))
+
+
+def exported(f, operands):
+    module = type("Block", (torch.nn.Module,), {"forward": lambda self, *xs: f(*xs)})()
+    return torch.export.export(module, tuple(operands)).run_decompositions({}).module()
+
+
+def with_tangent(f, operands):
+    return lambda *xs: sum(func.jvp(f, xs, tuple(x.sin().conj() / 8 for x in xs))) / 8
+
+
+COMPLEX_WAYS = {
+    "eager": lambda f, operands: f,
+    "vmap": lambda f, operands: torch.vmap(f, (0, None, None)),
+    "jvp": with_tangent,
+    "grad": lambda f, operands: func.grad(lambda *xs: f(*xs).abs().sum() / 8),
+    "aot_eager": lambda f, operands: torch.compile(f, backend="aot_eager", fullgraph=True),
+    "inductor": lambda f, operands: torch.compile(f, fullgraph=True),
+    "export": exported,
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.usefixtures("inductor")
+@pytest.mark.parametrize("way", COMPLEX_WAYS)
+def test_complex_values_and_gradients(random, device, way):
+    traces = way in ("aot_eager", "inductor", "export")
+    if traces and device == "cuda":
+        pytest.skip("does not depend on the device")
+    operands = random((2, 3, 5), (4, 5), (4,), dtype=torch.complex128, grad=True)
+    ours = COMPLEX_WAYS[way](conjugating(matmul, linear), operands)
+    theirs = conjugating(torch.matmul, functional.linear)
+    theirs = theirs if traces else COMPLEX_WAYS[way](theirs, operands)
+    assert_close(with_gradients(ours, operands), with_gradients(theirs, operands))
+
+
+@pytest.fixture
+def factors(monkeypatch):
+    """The a and b of every product that the operator runs."""
+    multiply, seen = gl.gemm_batched, []
+
+    def watched(a, b, **keywords):
+        seen.append((a, b))
+        return multiply(a, b, **keywords)
+
+    monkeypatch.setattr(gl, "gemm_batched", watched)
+    return seen
+
+
+def test_lazy_conjugates_are_not_copied(random, factors):
+    x, grad = random((7, 5), (5, 5), dtype=torch.complex64, grad=True)
+    y = matmul(x.mH, x)
+    y.backward(grad.detach())
+    assert torch.equal(y, y.mH)
+    assert len(factors) == 3
+    assert {t.data_ptr() for pair in factors for t in pair} == {x.data_ptr(), grad.data_ptr()}
+    gl.testing.assert_gemm_close(y.detach(), x.detach().mH, x.detach())
+
+
+@pytest.mark.parametrize("how", ["eager", "autocast", "vmap", "linear"])
+def test_a_product_with_its_own_transpose_stays_one_memory(random, device, factors, how):
+    (x,) = random((2, 7, 5), dtype=torch.float32, grad=True)
+    with torch.autocast(device, enabled=how == "autocast"):
+        if how == "vmap":
+            y = torch.vmap(lambda x: matmul(x.T, x))(x)
+        else:
+            y = linear(x[0], x[0]) if how == "linear" else matmul(x.mT, x)
+    ((a, b),) = factors
+    assert (a.data_ptr(), a.mT.stride()) == (b.data_ptr(), b.stride())
+    assert torch.equal(y, y.mT)
+
+
+def test_autocast_keeps_the_derivatives_of_two_views_apart(random, device):
+    x, grad = random((7, 5), (5, 5), dtype=torch.float32)
+    x, grad = x.mul(2).round(), grad.mul(2).round()  # so that bfloat16 is exact
+    a, b = x.T.requires_grad_(), x[:].requires_grad_()
+    with torch.autocast(device, torch.bfloat16):
+        y = matmul(a, b)
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(matmul(a, forward_ad.make_dual(b, x.sign()))).tangent
+    assert_close(torch.autograd.grad(y, (a, b), grad.to(y.dtype)), (grad @ x.T, x @ grad))
+    assert_close(tangent.float(), x.T @ x.sign())
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 def test_work_joins_the_current_stream(random):
@@ -466,7 +561,7 @@ def test_bad_input(random):
         (TypeError, "one type", lambda: matmul(a, b.float())),
         (TypeError, "one type", lambda: linear(a, a, a[:, 0].float())),
         (TypeError, "not torch.int64", lambda: matmul(a.long(), b.long())),
-        (TypeError, "not torch.complex128", lambda: matmul(a + 0j, b + 0j)),
+        (TypeError, "one type", lambda: matmul(a + 0j, b)),
         (TypeError, "sparse", lambda: matmul(a.to_sparse(), b)),
         (TypeError, "a must be a tensor, not list", lambda: matmul(a.tolist(), b)),
         (TypeError, "bias must be a tensor", lambda: linear(a, a, 1.0)),

@@ -29,7 +29,7 @@ __all__ = ["matmul"]
 
 _Precision = Literal["full", "ieee", "tf32", "half"]  # in the order of gl_precision
 _Axes = tuple[str, str, str]  # of a, b and the result. A letter is in two or all three of them
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 _TARGET = "gemmlet_gemm"
 
 
@@ -44,10 +44,8 @@ def matmul(
 
 def _matmul(a: Any, b: Any, precision: _Precision) -> Any:
     (result,) = jax.make_jaxpr(jnp.matmul)(a, b).out_avals  # which refuses what does not fit
-    if result.dtype.name not in _FLOATS:
-        raise TypeError(
-            f"gemmlet multiplies float16, bfloat16, float32 and float64, not {result.dtype}"
-        )
+    if result.dtype.name not in _DTYPES:
+        raise TypeError(f"gemmlet multiplies {', '.join(_DTYPES)}, not {result.dtype}")
     a, b = (_cast_like(x, result) for x in (a, b))
     multiply = functools.partial(_broadcast_and_contract, precision=precision)
     if result.sharding.mesh.explicit_axes:  # XLA is left to gather the operands

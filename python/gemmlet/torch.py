@@ -27,7 +27,9 @@ __all__ = ["linear", "matmul"]
 
 _Precision = Literal["full", "ieee", "tf32", "half"]
 _PRECISIONS = get_args(_Precision)
-_FLOATS = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64])
+_DTYPES = frozenset(
+    [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128]
+)
 
 
 def matmul(a: Tensor, b: Tensor, *, precision: _Precision = "full") -> Tensor:
@@ -80,8 +82,11 @@ _gemm = torch.ops.gemmlet.gemm.default
 
 def _check_alike(a: Tensor, b: Tensor, bias: Tensor | None) -> None:
     dtype, device = a.dtype, a.device
-    if dtype not in _FLOATS:
-        raise TypeError(f"gemmlet multiplies float16, bfloat16, float32 and float64, not {dtype}")
+    if dtype not in _DTYPES:
+        raise TypeError(
+            "gemmlet multiplies float16, bfloat16, float32, float64, complex64 and complex128, "
+            f"not {dtype}"
+        )
     for x in (b,) if bias is None else (b, bias):
         if x.dtype != dtype:
             raise TypeError(f"the operands must have one type, but have {dtype} and {x.dtype}")
@@ -184,8 +189,8 @@ class _Gemm(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
         a, b = ctx.saved_tensors
         for_a, for_b, for_bias = ctx.needs_input_grad[:3]
         return (
-            _gradient(grad, _flip(b), ctx.layouts[0], ctx.precision) if for_a else None,
-            _gradient(_flip(a), grad, ctx.layouts[1], ctx.precision) if for_b else None,
+            _gradient(grad, _flip(b).conj(), ctx.layouts[0], ctx.precision) if for_a else None,
+            _gradient(_flip(a).conj(), grad, ctx.layouts[1], ctx.precision) if for_b else None,
             grad.sum_to_size(ctx.bias_shape) if for_bias else None,
             None,
             None,
@@ -229,17 +234,30 @@ def _differentiate(keys: Any, *arguments: Any) -> Tensor:
         return _Gemm.apply(*arguments, (result,))
 
 
+def _is_transpose(a: Tensor, b: Tensor) -> bool:
+    """Whether b is a's own memory transposed. False under a transform or a trace."""
+    return (
+        all(type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided for x in (a, b))
+        and not (a.is_nested or b.is_nested or torch._C._are_functorch_transforms_active())
+        and (a.shape[-2], a.dtype, a.is_neg()) == (b.shape[-1], b.dtype, b.is_neg())
+        and (a.data_ptr(), a.device) == (b.data_ptr(), b.device)
+        and (a.mT.shape, a.mT.stride()) == (b.shape, b.stride())
+    )
+
+
 def _autocast(device: str, *arguments: Any) -> Tensor:
     dtype = torch.get_autocast_dtype(device)
     *operands, precision = arguments
     with torch.autocast(device, enabled=False):
-        operands = [
+        a, b, bias = (
             x.to(dtype)
             if x is not None and x.is_floating_point() and x.dtype != torch.float64
             else x
             for x in operands
-        ]
-        return _gemm(*operands, precision)
+        )
+        if b is not operands[1] and _is_transpose(*operands[:2]):
+            b.data = _flip(a.detach())  # one memory again, but each with its own derivative
+        return _gemm(a, b, bias, precision)
 
 
 def _vmap(info: Any, axes: Any, *arguments: Any) -> tuple[Tensor, int]:
@@ -261,6 +279,7 @@ _uncompiled = torch.compiler.disable
 
 _library.impl("gemm", _uncompiled(_compute_below_autograd), "CompositeExplicitAutograd")
 _library.impl("gemm", _uncompiled(_differentiate), "Autograd", with_keyset=True)
+_library.impl("gemm", torch.library.fallthrough_kernel, "Conjugate")  # or PyTorch would copy
 _library.impl("gemm", _uncompiled(functools.partial(_autocast, "cpu")), "AutocastCPU")
 _library.impl("gemm", _uncompiled(functools.partial(_autocast, "cuda")), "AutocastCUDA")
 torch.library.register_fake(_gemm, _describe, lib=_library)
