@@ -1,10 +1,12 @@
 """What gemm's arguments mean. The case list covers shapes and layouts."""
 
 import inspect
+from fractions import Fraction
 from itertools import product
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import gemmlet as gl
 from operands import (
@@ -40,8 +42,9 @@ def gemm(device):
 def test_signatures_are_the_documented_ones():
     placement = "kernel='auto', device=None, stream=None"
     keywords = (
-        "alpha=1.0, beta=None, trans_a=False, trans_b=False, trans_c=False, bias=None, "
-        f"activation=None, out=None, out_dtype=None, precision='full', {placement}"
+        "alpha=1.0, beta=None, trans_a=False, trans_b=False, trans_c=False, conj_a=False, "
+        "conj_b=False, bias=None, activation=None, out=None, out_dtype=None, precision='full', "
+        f"{placement}"
     )
     for function, signature in {
         gl.gemm: f"(a, b, c=None, *, {keywords})",
@@ -64,6 +67,51 @@ def test_beta_defaults_to_one_with_c(gemm):
 def test_scalars_of_any_real_kind(gemm):
     for two in (2, 2.0, np.float16(2), np.float32(2), np.int64(2)):
         assert_equal(gemm(A, B, C, alpha=two, beta=-two), 2 * AB - 2 * C)
+
+
+def test_the_type_of_a_scalar_makes_the_result_complex(gemm):
+    only_complex = type("Number", (), {"__complex__": lambda self: 2 - 1j})()
+    kinds = [complex, np.complex64, np.clongdouble, np.array, gl.asarray]
+    for scalar in (*(kind(z) for kind in kinds for z in (2 - 1j, 3 + 0j)), only_complex):
+        expected = np.complex64(complex(scalar) * AB + complex(scalar) * C)
+        assert_array_equal(fetch(gemm(A, B, C, alpha=scalar, beta=scalar)), expected, strict=True)
+    assert gemm(A, B, C, beta=0j).dtype == "complex64"
+
+
+def test_complex_numbers_lists_and_buffers():
+    z = np.array([[1, 2j], [3 + 1j, 4]])
+    for a in (z.tolist(), [[True, 2j], [3 + 1j, Fraction(4)]], memoryview(z), z.astype(">c8")):
+        assert_array_equal(gl.gemm(a, z, 1j, bias=[1, 2j]), z @ z + 1j + [1, 2j], strict=True)
+    assert gl.matmul([np.complex64(1j)], np.float32([2])).dtype == "complex128"
+    assert gl.asarray(np.complex64(1j)).dtype == "complex64"
+
+
+def test_a_frame_with_a_complex_column():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"z": [1j, 2], "x": pd.array([3, None], "Int64"), "flag": [True, False]})
+    assert_array_equal(gl.matmul(frame, [1, 1, 1]), [4 + 1j, np.nan])
+
+
+def test_conjugate_flags(gemm, device):
+    z, w = A + 1j * A[::-1], B - 1j * B[::-1]
+    assert_array_equal(fetch(gemm(z.T, w, trans_a=True, conj_a=True)), z.conj() @ w)
+    assert_array_equal(fetch(gemm(A, w, conj_a=True, conj_b=True)), A @ w.conj())
+    results = gl.gemm_batched([put(z, device), put(A, device)], put(w, device), conj_b=True)
+    assert_array_equal([fetch(x) for x in results], [z @ w.conj(), A @ w.conj()])
+    assert gl.explain(gl.gemm, z, w, conj_a=True, conj_b=True, device="cpu").copies == ()
+
+
+def test_one_object_as_both_factors_is_converted_once():
+    class Converted:
+        count = 0
+
+        def __array__(self, dtype=None, copy=None):
+            self.count += 1
+            return A.copy()
+
+    x = Converted()
+    assert_equal(gl.gemm(x, x, trans_a=True), A.T @ A)
+    assert x.count == 1
 
 
 def test_c_and_bias_may_be_numbers_or_lists(gemm):

@@ -1,13 +1,18 @@
 """Arrays of PyTorch, JAX, CuPy and Numba go in without copies, and results come back in kind."""
 
+import pickle
+
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import gemmlet as gl
 from operands import FLOATS, assert_equal, exact, integers
 
 A, B = integers((6, 8), seed=1), integers((8, 5), seed=2)
 AB = exact(A) @ exact(B)
+Z, W = A + 1j * A[::-1], B - 1j * B[::-1]
+COMPLEX = ("complex64", "complex128")
 
 
 @pytest.fixture
@@ -24,7 +29,7 @@ def cupy():
 
 
 def from_torch(tensor):
-    return tensor.detach().cpu().double().numpy()
+    return (tensor if tensor.is_complex() else tensor.double()).numpy(force=True)
 
 
 @pytest.mark.parametrize("name", FLOATS)
@@ -80,6 +85,66 @@ def test_torch_negative_bit_keeps_its_sign(torch, device):
     assert_equal(from_torch(gl.gemm(negated, B)), -AB)
 
 
+@pytest.fixture(params=["exchange table", "export"])
+def complex_tensor(request, torch, device):
+    """Makes tensors that are read by one path or the other: a subclass may lack the table."""
+    slow = type("Slow", (torch.Tensor,), {"__dlpack_c_exchange_api__": None})
+    kind = slow if request.param == "export" else torch.Tensor
+    return lambda x, dtype="complex64": torch.tensor(x.astype(dtype)).to(device).as_subclass(kind)
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_torch_lazy_conjugates(torch, complex_tensor, dtype):
+    a, b, c = (complex_tensor(x, dtype) for x in (Z, W, Z @ W))
+    for result, expected in [
+        (gl.gemm(a, b), Z @ W),
+        (gl.gemm(a.conj(), b), Z.conj() @ W),
+        (gl.gemm(a.conj(), b.conj(), conj_a=True), Z @ W.conj()),
+        (gl.gemm(a, b, c.conj(), beta=2j), Z @ W + 2j * (Z @ W).conj()),
+        (gl.gemm(a, b, bias=b[0].conj()), Z @ W + W[0].conj()),
+        (gl.matmul(a.mH, a), Z.conj().T @ Z),
+        (gl.gemm_batched([a, a.conj()], b.conj())[1], (Z @ W).conj()),
+        (gl.convert(a.conj(), dtype), Z.conj()),
+        (gl.gemm(torch._neg_view(a.conj()), b), -Z.conj() @ W),
+    ]:
+        assert result.dtype == a.dtype and not result.is_conj()
+        assert_array_equal(from_torch(result), expected)
+
+
+def test_torch_lazy_conjugates_as_results(complex_tensor):
+    a, b, out = (complex_tensor(x) for x in (Z, W, Z @ W))
+    out = out.conj()
+    assert gl.gemm(a, b, out, alpha=1j, beta=2 - 1j, out=out) is out
+    assert_array_equal(from_torch(out), 1j * Z @ W + (2 - 1j) * (Z @ W).conj())
+    gl.convert(a[:, :5], "complex64", out=out)
+    assert_array_equal(from_torch(out), Z[:, :5])
+    gl.convert(out, "complex64", out=out.conj())
+    assert_array_equal(from_torch(out), Z[:, :5].conj())
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_torch_lazy_conjugates_are_read_in_place(torch, complex_tensor):
+    huge = complex_tensor(Z)[:1, :1].expand(2**24, 2**24).conj()
+    assert not gl.explain(gl.gemm, huge, huge[:, :1], device="cpu").copies
+    conjugate = complex_tensor(Z).conj()
+    assert_array_equal(gl.blas.cgemm(1, conjugate, W), Z.conj() @ W)
+
+
+def test_a_tensor_of_a_lazy_conjugate_holds_its_values(torch, complex_tensor):
+    z = complex_tensor(Z)
+    assert gl.asarray(z).ptr == z.data_ptr()
+    t = gl.asarray(z.conj())
+    for x in (t.numpy(), pickle.loads(pickle.dumps(t)).numpy(), from_torch(torch.from_dlpack(t))):
+        assert_array_equal(x, Z.conj())
+
+
+def test_torch_complex_scalars(torch, complex_tensor):
+    alpha = complex_tensor(np.array(1 + 2j))
+    assert_array_equal(gl.gemm(A, B, alpha=alpha.conj()), (1 - 2j) * AB)
+    assert gl.gemm(A, B, alpha=alpha * 0).dtype == "complex64"
+    assert gl.gemm(A, B, alpha=alpha.real).dtype == "float32"
+
+
 def test_each_item_of_a_torch_list_is_read_as_it_would_be_alone(torch, device):
     a, b = (torch.tensor(x).to(device) for x in (A, B))
     negated = torch.tensor(-A * 1j).to(device).conj().imag
@@ -101,17 +166,17 @@ def test_torch_notices_a_write_to_a_tensor_that_it_saved(torch, device):
         loss.backward()
 
 
-@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.filterwarnings("ignore:Sparse", "ignore:ComplexHalf")
 @pytest.mark.parametrize("device", ["cpu"])
 def test_torch_tensors_that_cannot_be_multiplied(torch):
     a = torch.tensor(A)
-    for wrong in (a.int(), a.bool(), a.cfloat(), a.to_sparse(), a.to(torch.float8_e4m3fn)):
+    for wrong in (a.int(), a.bool(), a.chalf(), a.to_sparse(), a.to(torch.float8_e4m3fn)):
         with pytest.raises(TypeError):
             gl.gemm(wrong, B)
     with pytest.raises((TypeError, ValueError, BufferError)):
         gl.gemm(a.to("meta"), B)
     with pytest.raises(TypeError):
-        gl.gemm(a, B, out_dtype=torch.complex64)
+        gl.gemm(a, B, out_dtype=torch.complex32)
     with pytest.raises(ValueError, match="overlap"):
         gl.gemm(a, B, out=torch.zeros(5).expand(6, 5))
 
@@ -135,6 +200,14 @@ def test_jax_in_jax_out(jax, jax_device, dtype):
         assert_equal(np.asarray(result), expected)
 
 
+def test_jax_complex_arrays(jax, jax_device):
+    a, b = (jax.device_put(x, jax_device) for x in (Z, W))
+    result = gl.gemm(a, b, conj_a=True, alpha=a[0, 1])
+    assert isinstance(result, jax.Array)
+    assert (result.dtype, result.devices()) == ("complex64", {jax_device})
+    assert_array_equal(result, Z[0, 1] * Z.conj() @ W)
+
+
 def test_jax_arrays_are_never_written(jax, jax_device):
     out = jax.device_put(np.zeros((6, 5), np.float32), jax_device)
     for target in (out, gl.asarray(out)):
@@ -148,6 +221,8 @@ def test_jax_cannot_hold_float64_by_default(jax, jax_device):
         pytest.skip("needs JAX in its 32-bit mode")
     with pytest.raises(TypeError, match="float64"):
         gl.gemm(jax.device_put(A, jax_device), exact(B))
+    with pytest.raises(TypeError, match="complex128"):
+        gl.gemm(jax.device_put(Z, jax_device), exact(B))
 
 
 @pytest.mark.gpu
@@ -165,6 +240,19 @@ def test_cupy_in_cupy_out(cupy, dtype):
         assert (type(result), result.dtype) == (cupy.ndarray, dtype)
         assert result.flags.c_contiguous
         assert_equal(result.get(), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_cupy_complex_arrays(cupy, dtype):
+    a, b = cupy.asarray(Z.astype(dtype)), cupy.asarray(W.astype(dtype))
+    for result, expected in [
+        (gl.gemm(a[::-1], b, conj_b=True), Z[::-1] @ W.conj()),
+        (gl.gemm(a.imag, b.real, alpha=a[0, 1]), Z[0, 1] * Z.imag @ W.real),
+        (cupy.asarray(gl.asarray(a)), Z),
+    ]:
+        assert (type(result), result.dtype) == (cupy.ndarray, dtype)
+        assert_array_equal(result.get(), expected)
 
 
 @pytest.mark.gpu

@@ -159,6 +159,12 @@ def test_a_producers_own_exception_comes_through():
         gl.gemm(Producer(gl.asarray(VALUES)), VALUES)
 
 
+@both_capsules
+def test_a_complex_capsule(memory, versioned):
+    producer = DLPackProducer(memory, versioned, code=5, bits=64, shape=(4, 2), strides=(2, 1))
+    assert gl.asarray(producer).numpy().tolist() == VALUES.view("complex64").tolist()
+
+
 @pytest.mark.gpu
 def test_legal_array_interfaces():
     memory = gl.asarray(VALUES, device="cuda")
@@ -173,6 +179,8 @@ def test_legal_array_interfaces():
         result = gl.gemm(InterfaceProducer(memory, **entries), memory)
         assert (type(result), result.device) == (gl.Tensor, "cuda:0")
         assert_equal(result, exact(expected) @ exact(VALUES))
+    pairs = InterfaceProducer(memory, typestr="<c8", shape=(4, 2), strides=None)
+    assert gl.gemm(memory, pairs).numpy().tolist() == (VALUES @ VALUES.view("complex64")).tolist()
     with pytest.raises(ValueError, match=r"read.?only"):
         gl.gemm(memory, memory, out=InterfaceProducer(memory, data=(memory.ptr, True)))
 
@@ -184,7 +192,7 @@ def test_legal_array_interfaces():
         *({"shape": s} for s in (None, 4, "44", (4, -4), (4.0, 4), (2**70, 4), (1,) * 17)),
         {"shape": (2**32, 2**32), "strides": (0, 0)},
         *({"strides": s} for s in (4, (16,), (16, 4, 4), (None, 4), (2**62, 4), (2**70, 4))),
-        *({"typestr": t} for t in (None, 4, "", "<", "<f3", "<f44", ">f4", "<c8", "|O")),
+        *({"typestr": t} for t in (None, 4, "", "<", "<f3", "<f44", ">f4", "<c32", "|O")),
         *({"data": d} for d in (None, 7, (), ("7", False), (0, False), (2**70, False))),
         *({"stream": s} for s in (0, "1", 1.5)),
         {"mask": VALUES},

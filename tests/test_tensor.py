@@ -8,6 +8,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import gemmlet as gl
 from operands import FLOATS, assert_equal, bits, exact, integers
@@ -247,6 +248,41 @@ def test_a_version_1_pickle_from_an_absent_gpu_loads_on_the_cpu():
     t = pickle.loads(FROZEN_PICKLE)
     assert (type(t), t.dtype, t.device) == (gl.Tensor, np.float16, "cpu")
     assert_equal(t, [[1, 2, 3], [4, 5, -0.5]])
+
+
+def test_a_complex_pickle_holds_the_real_part_first():
+    frozen = FROZEN_PICKLE.replace(b"float16\n(I2\nI3", b"complex64\n(I1")
+    frozen = frozen[: frozen.index(b"C\x0c")] + b"C\x08\x00\x00\x80\x3f\x00\x00\x00\xc0tR."
+    assert_array_equal(pickle.loads(frozen).numpy(), np.complex64([1 - 2j]), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_tensors(device, dtype):
+    values = (VALUES + 1j / (1 + VALUES)).astype(dtype)
+    t = gl.asarray(values, device=device)
+    assert (t.dtype, t.strides, t.nbytes) == (dtype, values.strides, values.nbytes)
+    for tensor, expected in [
+        (t[::-1, 2].T.copy(), values[::-1, 2].T),
+        (t.mT.astype("complex64"), values.mT.astype("complex64")),
+        (gl.asarray(VALUES, device=device).astype(dtype), VALUES.astype(dtype)),
+        (gl.asarray(values.astype(values.dtype.newbyteorder()), device=device), values),
+        (gl.asarray([1, 2], dtype=dtype, device=device), np.array([1, 2], dtype)),
+        (gl.asarray(np.arange(3), dtype=dtype, device=device), np.arange(3, dtype=dtype)),
+        (gl.zeros((2, 3), dtype, device=device), np.zeros((2, 3), dtype)),
+        (gl.from_pointer(t.ptr, 6, dtype, device=device, owner=t), values[0, 0]),
+        *(
+            (pickle.loads(pickle.dumps(t[key])), values[key])
+            for key in (np.s_[::-1, 2, ::2], np.s_[0, 0, 1, ...], np.s_[:0])
+        ),
+    ]:
+        assert_array_equal(tensor.numpy(), expected, strict=True)
+    interface = t.__array_interface__ if device == "cpu" else t.__cuda_array_interface__
+    assert interface["typestr"] == values.dtype.str
+    assert_array_equal(np.from_dlpack(t.to("cpu")), values, strict=True)
+    assert complex(t[0, 0, 1]) == 1 + 0.5j
+    assert f"dtype={dtype}" in repr(t) and "1.+0.5j" in repr(t[0, 0, :2])
+    with pytest.raises(TypeError):
+        float(t[0, 0, 1])
 
 
 @pytest.mark.parametrize(
