@@ -15,18 +15,18 @@ typedef struct {
     const gl_gemm_problem *p;
     const gl_cpu_gemm_plan *plan;
     const gl_isa *isa;
-    gl_dtype sum;
-    int64_t row_blocks, col_blocks;
+    gl_dtype sum, a_dtype;
+    int64_t row_blocks, col_blocks, tasks;
     char *scratch;
     gl_matrix partials; /* when k is sliced: matrix slice * batch + index */
 } work;
 
-/* Rows `cols` long in the sum type, for a or for the transpose of b. */
+/* Rows `cols` long, for a or for the transpose of b. */
 static gl_matrix pack_rows(const work *w, gl_matrix x, char *scratch, int64_t rows, int64_t cols) {
-    int64_t size = gl_dtype_size(w->sum);
+    int64_t size = gl_dtype_size(w->a_dtype);
     /* Short rows stay dense, so that they can be converted as one long row. */
-    gl_matrix packed = {scratch, cols < 64 ? cols : gl_cpu_pitch(cols * size) / size, 1, 0, w->sum,
-                        false};
+    gl_matrix packed = {
+        scratch, cols < 64 ? cols : gl_cpu_pitch(cols * size) / size, 1, 0, w->a_dtype, x.conj};
     gl_copy_matrix(w->isa, packed, x, rows, cols);
     return packed;
 }
@@ -35,6 +35,7 @@ static gl_matrix pack_rows(const work *w, gl_matrix x, char *scratch, int64_t ro
 static void pack_panels(const work *w, gl_block *q, char *scratch) {
     int64_t width = w->isa->tile_bytes / gl_dtype_size(w->sum);
     gl_matrix panels = gl_dense_matrix(scratch, w->sum, q->k, gl_min(width, q->n));
+    panels.conj = q->b.conj && w->a_dtype == w->sum; /* a real kernel cannot conjugate */
     int64_t step = q->n > width && gl_abs(q->b.cs) < gl_abs(q->b.rs) ? PACK_ROWS : q->k;
     for (int64_t l = 0; l < q->k; l += step)
         for (int64_t j = 0; j < q->n; j += width)
@@ -64,9 +65,33 @@ static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *p
                      gl_min(plan->step_k, p->k - l));
 }
 
+/* Of a step whose first row meets the diagonal in column `diagonal`, runs only the tiles that reach
+ * the triangle. */
+static void run_triangle(const work *w, const gl_block *q, int64_t diagonal) {
+    bool upper = w->p->triangle == GL_UPPER;
+    bool inside = upper ? diagonal + q->m <= 1 : diagonal >= q->n - 1;
+    int64_t width = w->isa->tile_bytes / gl_dtype_size(w->sum);
+    int64_t height = inside ? q->m : 2 * GL_CPU_TILE_ROWS;
+    for (int64_t i = 0; i < q->m; i += height) {
+        gl_block band = *q;
+        band.m = gl_min(height, q->m - i);
+        int64_t left = upper ? gl_max(0, diagonal + i) / width * width : 0;
+        int64_t right = upper ? q->n : gl_min(q->n, gl_round_up(diagonal + i + band.m, width));
+        band.n = right - left;
+        band.a = gl_matrix_at(q->a, 0, i, 0);
+        band.b.data =
+            (char *)q->b.data + (w->plan->dots ? left * q->b.cs : left / width * q->b_panel) *
+                                    gl_dtype_size(q->b.dtype);
+        band.dst = gl_matrix_at(q->dst, 0, i, left);
+        if (i > 0) band.next.runs = 0;
+        gl_run_block(w->isa, w->sum, w->plan->dots, &band);
+    }
+}
+
 /* One matrix of at most task_m x task_n. Where the epilogue only scales, the sums build up in the
  * result itself; otherwise in scratch, until each step of rows is finished while still in cache. */
-static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratch) {
+static void multiply_block(const work *w, const gl_gemm_problem *p, gl_extent place,
+                           char *scratch) {
     const gl_cpu_gemm_plan *plan = w->plan;
     char *b_scratch = scratch, *a_scratch = NULL, *sums_scratch = NULL;
     if (scratch) a_scratch = scratch + plan->b_bytes, sums_scratch = a_scratch + plan->a_bytes;
@@ -82,7 +107,9 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratc
                       .b = gl_matrix_at(p->b, 0, l, 0),
                       .b_panel = w->isa->tile_bytes / gl_dtype_size(w->sum),
                       .alpha = last && direct ? p->epilogue.alpha : 1,
-                      .add = l > 0};
+                      .add = l > 0,
+                      .real_a = !gl_dtype_is_complex(p->a.dtype),
+                      .real_b = !gl_dtype_is_complex(p->b.dtype)};
         if (plan->pack_b && plan->dots)
             q.b =
                 gl_matrix_transposed(pack_rows(w, gl_matrix_transposed(q.b), b_scratch, q.n, q.k));
@@ -95,11 +122,13 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratc
             if (plan->pack_a) q.a = pack_rows(w, q.a, a_scratch, q.m, q.k);
             q.dst = !direct && one_pass ? sums : gl_matrix_at(sums, 0, i, 0);
             if (plan->route == GL_CPU_PACKED && q.k >= 32) q.next = next_region(p, plan, i, l);
-            gl_run_block(w->isa, w->sum, plan->dots, &q);
-            if (last && !direct) {
-                gl_epilogue e = gl_epilogue_at(p->epilogue, 0, i, 0);
-                gl_finish(w->isa, &e, q.dst, 1, q.m, q.n);
-            }
+            if (w->p->symmetry)
+                run_triangle(w, &q, place.i + i - place.j);
+            else
+                gl_run_block(w->isa, w->sum, plan->dots, &q);
+            if (last && !direct)
+                gl_finish_block(w->isa, w->p, q.dst,
+                                (gl_extent){place.index, place.i + i, place.j, 1, q.m, q.n});
             unpolled += q.m * q.n * q.k;
             if (unpolled < POLL_PRODUCTS) continue;
             if (gl_task_is_cancelled()) return;
@@ -111,15 +140,23 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, char *scratc
 static void run_task(void *context, int64_t task, int worker) {
     const work *w = context;
     const gl_cpu_gemm_plan *plan = w->plan;
+    bool upper = w->p->triangle == GL_UPPER;
+    if (upper) task = w->tasks - 1 - task; /* so that, as in a lower triangle, the last are short */
     int64_t j = task % w->col_blocks * plan->task_n;
     task /= w->col_blocks;
     int64_t i = task % w->row_blocks * plan->task_m;
     task /= w->row_blocks;
     int64_t slice = task % plan->slices, first = task / plan->slices * plan->task_batch;
     int64_t bytes = plan->a_bytes + plan->b_bytes + plan->sums_bytes;
+    int64_t bottom = gl_min(i + plan->task_m, w->p->m);
+    if (upper)
+        bottom = gl_min(bottom, j + plan->task_n);
+    else if (w->p->symmetry)
+        i = gl_max(i, j);
+    if (i >= bottom) return;
 
     for (int64_t index = first; index < gl_min(first + plan->task_batch, w->p->batch); index++) {
-        gl_gemm_problem part = gl_gemm_block(w->p, index, i, j, 1, plan->task_m, plan->task_n);
+        gl_gemm_problem part = gl_gemm_block(w->p, index, i, j, 1, bottom - i, plan->task_n);
         if (plan->slices > 1) {
             int64_t l = slice * plan->slice_k;
             part.k = gl_min(plan->slice_k, part.k - l);
@@ -128,7 +165,8 @@ static void run_task(void *context, int64_t task, int worker) {
             part.epilogue = (gl_epilogue){
                 .out = gl_matrix_at(w->partials, slice * w->p->batch + index, i, j), .alpha = 1};
         }
-        multiply_block(w, &part, bytes ? w->scratch + worker * bytes : NULL);
+        multiply_block(w, &part, (gl_extent){index, i, j, 1, part.m, part.n},
+                       bytes ? w->scratch + worker * bytes : NULL);
     }
 }
 
@@ -136,7 +174,8 @@ gl_status gl_cpu_blocked(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan)
     work w = {.p = p,
               .plan = plan,
               .isa = gl_isa_in_force(),
-              .sum = gl_gemm_sum_dtype(p),
+              .sum = gl_cpu_sum_dtype(p),
+              .a_dtype = gl_cpu_a_dtype(p, plan->route),
               .row_blocks = gl_ceil_div(p->m, plan->task_m),
               .col_blocks = gl_ceil_div(p->n, plan->task_n)};
     GL_TRY(gl_take_scratch(plan->workspace_bytes, &w.scratch));
@@ -144,14 +183,15 @@ gl_status gl_cpu_blocked(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan)
         int64_t used = plan->threads * (plan->a_bytes + plan->b_bytes);
         w.partials = gl_dense_matrix(w.scratch + used, w.sum, p->m, p->n);
     }
-    int64_t tasks =
-        gl_ceil_div(p->batch, plan->task_batch) * plan->slices * w.row_blocks * w.col_blocks;
-    gl_status status = gl_parallel_for(tasks, plan->threads, run_task, &w);
+    w.tasks = gl_ceil_div(p->batch, plan->task_batch) * plan->slices * w.row_blocks * w.col_blocks;
+    gl_status status = gl_parallel_for(w.tasks, plan->threads, run_task, &w);
     if (status == GL_OK && plan->slices > 1) {
         gl_matrix slices =
             gl_dense_matrix(w.partials.data, w.sum, plan->slices, p->batch * p->m * p->n);
+        if (gl_dtype_is_complex(w.sum)) slices = gl_parts_of(slices);
         status = gl_add_slices(w.isa, slices, plan->slices, slices.rs, plan->threads);
-        if (status == GL_OK) gl_finish(w.isa, &p->epilogue, w.partials, p->batch, p->m, p->n);
+        if (status == GL_OK)
+            gl_finish_block(w.isa, p, w.partials, (gl_extent){0, 0, 0, p->batch, p->m, p->n});
     }
     gl_return_scratch(w.scratch);
     return status;

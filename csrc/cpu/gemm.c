@@ -10,7 +10,9 @@ static gl_status run(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
 }
 
 gl_status gl_cpu_gemm(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
-    if (p->k > 0 && !plan->folded && !plan->turned && !plan->transposed) return run(p, plan);
+    bool restated =
+        plan->as_real || plan->whole || plan->folded || plan->turned || plan->transposed;
+    if (p->k > 0 && !restated) return run(p, plan);
     gl_gemm_problem planned = gl_cpu_gemm_as_planned(p, plan);
     return run(&planned, plan);
 }

@@ -18,7 +18,8 @@ typedef struct {
     int64_t b_panel; /* for `multiply`: elements from one tile's columns of b to the next tile's */
     double alpha;
     bool add;
-    gl_region next; /* prefetched a line at a time among the multiply-adds */
+    bool real_a, real_b; /* it was made complex by adding zeros, which must multiply nothing */
+    gl_region next;      /* prefetched a line at a time among the multiply-adds */
 } gl_block;
 
 /* Part of a few rows of a symmetric matrix, with `a` at element (row, col). Vector v of x and of
@@ -32,6 +33,8 @@ typedef struct {
     int64_t row, rows, col, cols; /* rows is at most GL_CPU_STRIP_ROWS */
 } gl_strip;
 
+/* `multiply` and `dot` take a complex block as a real one, whose `a` keeps its complex type to say
+ * so (see gl_run_complex_block). */
 typedef struct {
     /* Needs contiguous rows of b, within a tile's columns. Beside float32, b may have 16 bits. */
     void (*multiply)(const gl_block *block);
@@ -60,7 +63,8 @@ typedef struct gl_isa {
     const char *name;
     int vector_bytes, tile_bytes;
     double gflops;
-    const struct gl_isa *narrow; /* faster for rows within its tile, with the same bits; or null */
+    /* Has only a `multiply`: faster for rows within its tile, with the same bits. Or null. */
+    const struct gl_isa *narrow;
     gl_sum_kernels f32, f64;
 
     /* Converts, or copies the bits of, contiguous rows in native byte order. Both sides are real
@@ -76,8 +80,19 @@ static inline const gl_sum_kernels *gl_kernels_for(const gl_isa *isa, gl_dtype s
     return gl_part_dtype(sum) == GL_F64 ? &isa->f64 : &isa->f32;
 }
 
-static inline void gl_run_block(const gl_isa *isa, gl_dtype sum, bool dots, const gl_block *q) {
+static inline void gl_run_real_block(const gl_isa *isa, gl_dtype sum, bool dots,
+                                     const gl_block *q) {
     if (!dots && isa->narrow && q->n * gl_dtype_size(sum) <= isa->narrow->tile_bytes)
         isa = isa->narrow;
     (dots ? gl_kernels_for(isa, sum)->dot : gl_kernels_for(isa, sum)->multiply)(q);
+}
+
+/* `b` and `dst` are complex. So is `a`, unless vectors run along n and `b` is not conjugated. */
+void gl_run_complex_block(const gl_isa *isa, bool dots, const gl_block *q);
+
+static inline void gl_run_block(const gl_isa *isa, gl_dtype sum, bool dots, const gl_block *q) {
+    if (gl_dtype_is_complex(sum))
+        gl_run_complex_block(isa, dots, q);
+    else
+        gl_run_real_block(isa, sum, dots, q);
 }

@@ -3,14 +3,15 @@
 #include <string.h>
 
 #include "core/normalise.h"
+#include "cpu/form.h"
 
 enum {
     THREAD_CYCLES = 30000, /* the least work that repays calling in another thread */
     TASK_CYCLES = 100000,  /* matrices are grouped into tasks of about this much work */
     L1_BLOCK_BYTES = 16 << 10,
+    STAGED_BYTES = 8 << 10,    /* of each operand, in a step of tiny matrices through the stack */
     IN_PLACE_BYTES = 64 << 10, /* of each operand, in a step of tiny matrices that needs no stack */
-    SKINNY_SIDE = 24,  /* up to here, a side is too short to repay packing the long operand */
-    SKINNY_STEP_K = 8, /* as many streams as the hardware prefetches well */
+    SKINNY_STEP_K = 8,         /* as many streams as the hardware prefetches well */
     SKINNY_SUMS_BYTES = 128 << 10, /* rows are followed this far: long runs stream best */
     LONG_ROW = 128,
     DOT_REDUCTION_CYCLES = 6, /* to add up the lanes of one register */
@@ -20,6 +21,9 @@ enum {
     PACKED_STEP_M = 8 * GL_CPU_TILE_ROWS,
     SUMS_BYTES = 4 << 20, /* the most partial sums that one thread keeps */
     MOST_SLICES = 32,     /* k is sliced until there are this many tasks, whatever the threads */
+    TRIANGLE_SIDE = 48,
+    TRIANGLE_K = 32,    /* from these on, mirroring costs less than computing */
+    TRIANGLE_TASKS = 6, /* for each thread, of which about half are empty and the rest unequal */
     SYMV_IN_PLACE_VECTORS = 8, /* for more, an aligned copy of each strip pays */
     SYMV_MOST_SLICES = 64,
     SYMV_SLICE_ROWS = 128, /* on average, at least: each slice costs a vector to clear and add */
@@ -38,7 +42,15 @@ const char *gl_cpu_kernel_name(int index) { return index <= GL_CPU_DOT ? route_n
 
 static int64_t clamp(int64_t x, int64_t low, int64_t high) { return gl_max(low, gl_min(x, high)); }
 
-static int64_t sum_size(const gl_gemm_problem *p) { return gl_dtype_size(gl_gemm_sum_dtype(p)); }
+static int64_t sum_size(const gl_gemm_problem *p) { return gl_dtype_size(gl_cpu_sum_dtype(p)); }
+
+/* The rows of a register tile that one row of the result takes. */
+static int parts(const gl_gemm_problem *p) { return 1 + gl_dtype_is_complex(gl_cpu_sum_dtype(p)); }
+
+/* As many rows of the result as weigh the same as `count` real ones. */
+static int64_t rows_like(const gl_gemm_problem *p, int64_t count) {
+    return count >> (parts(p) - 1);
+}
 
 /* Registers that `count` sums fill. Their size is a power of two, and a division would show in the
  * cost of a small call. */
@@ -49,7 +61,9 @@ static int64_t registers(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t co
 /* A rough cost of one matrix: its multiply-adds, and its operands' way from memory. */
 static double matrix_cycles(const gl_gemm_problem *p, const gl_cpu *cpu) {
     double m = (double)p->m, n = (double)p->n, k = (double)p->k;
-    return (double)sum_size(p) * (m * n * k / cpu->vector_bytes + (m * k + k * n + m * n) / 16) + 8;
+    return (double)sum_size(p) *
+               (m * n * k * parts(p) / cpu->vector_bytes + (m * k + k * n + m * n) / 16) +
+           8;
 }
 
 static int threads_for(double cycles, const gl_cpu *cpu) {
@@ -58,46 +72,6 @@ static int threads_for(double cycles, const gl_cpu *cpu) {
 }
 
 /* ---- The form of the problem ---- */
-
-static void reverse_rows(gl_matrix *x, int64_t rows) {
-    *x = gl_matrix_at(*x, 0, rows - 1, 0);
-    x->rs = -x->rs;
-}
-
-/* Kernels stream only what runs forwards. Where the large factor of a skinny product does not,
- * reverses that axis in every operand that has it, and returns true. */
-static bool turn_forwards(gl_gemm_problem *p) {
-    bool of_b = p->n > p->m;
-    gl_matrix large = of_b ? gl_matrix_transposed(p->b) : p->a;
-    if (gl_min(p->m, p->n) > SKINNY_SIDE || (large.cs != -1 && large.rs != -1)) return false;
-    bool along_k = large.cs == -1;
-    if (!along_k && p->k < 2 * gl_min(p->m, p->n)) return false; /* the result weighs as much */
-    gl_gemm_problem q = of_b ? gl_gemm_transposed(p) : *p;
-    if (along_k) {
-        q.a = gl_matrix_at(q.a, 0, 0, q.k - 1);
-        q.a.cs = 1;
-        reverse_rows(&q.b, q.k);
-    } else {
-        for (gl_role role = GL_A; role < GL_ROLES; role++)
-            if (role != GL_B) reverse_rows(gl_gemm_operand(&q, role), q.m);
-    }
-    *p = of_b ? gl_gemm_transposed(&q) : q;
-    return true;
-}
-
-gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
-    static const double zero = 0; /* in every float type */
-    gl_gemm_problem q = *p;
-    if (q.k == 0) {
-        q.k = 1;
-        q.a = (gl_matrix){.data = (void *)&zero, .dtype = gl_part_dtype(p->a.dtype)};
-        q.b = (gl_matrix){.data = (void *)&zero, .dtype = gl_part_dtype(p->b.dtype)};
-    }
-    if (plan->route != GL_CPU_REFERENCE) q.symmetry = GL_ASYMMETRIC;
-    if (plan->folded) gl_fold_batch(&q);
-    if (plan->turned) turn_forwards(&q);
-    return plan->transposed ? gl_gemm_transposed(&q) : q;
-}
 
 static void transpose_if(bool wanted, gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
     if (!wanted) return;
@@ -114,13 +88,13 @@ static bool is_column_major(gl_matrix x, int64_t rows) { return rows == 1 || x.r
 
 /* The two kernels' cycles, with those of transposing the operands that do not suit them. */
 static double cycles_along_n(const gl_gemm_problem *p, const gl_cpu *cpu) {
-    double per_term = (double)p->m * (double)registers(p, cpu, p->n);
+    double per_term = (double)p->m * (double)(parts(p) * registers(p, cpu, p->n));
     return (double)p->k * (gl_is_row_major(p->b, p->n) ? per_term : per_term + (double)p->n);
 }
 
 static double cycles_along_k(const gl_gemm_problem *p, const gl_cpu *cpu) {
     double m = (double)p->m, n = (double)p->n, k = (double)p->k;
-    return m * n * (double)(registers(p, cpu, p->k) + DOT_REDUCTION_CYCLES) +
+    return m * n * (double)(parts(p) * (registers(p, cpu, p->k) + DOT_REDUCTION_CYCLES)) +
            (is_column_major(p->b, p->k) ? 0 : k * n) + (gl_is_row_major(p->a, p->k) ? 0 : m * k);
 }
 
@@ -129,11 +103,12 @@ static bool dots_are_faster(const gl_gemm_problem *p, const gl_cpu *cpu) {
 }
 
 static void choose_packing(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
-    gl_dtype sum = gl_gemm_sum_dtype(p);
+    gl_dtype sum = gl_cpu_sum_dtype(p);
     /* A kernel can widen its streamed operand to float32, which pays if it loads that but once. */
     bool widen_a = sum == GL_F32 && plan->dots && p->n <= 4 && p->k >= LONG_ROW;
     bool widen_b = sum == GL_F32 && !plan->dots && p->m <= 2 * GL_CPU_TILE_ROWS && p->n >= LONG_ROW;
-    plan->pack_a = (p->a.dtype != sum && !widen_a) || (plan->dots && !gl_is_row_major(p->a, p->k));
+    plan->pack_a = (p->a.dtype != gl_cpu_a_dtype(p, plan->route) && !widen_a) ||
+                   (plan->dots && !gl_is_row_major(p->a, p->k));
     plan->pack_b = (p->b.dtype != sum && !widen_b) ||
                    !(plan->dots ? is_column_major(p->b, p->k) : gl_is_row_major(p->b, p->n));
 }
@@ -151,34 +126,38 @@ static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan
         plan->reason = "whole matrices fit in the first-level cache";
         return;
     }
-    int64_t short_side = gl_min(p->m, p->n);
-    if (gl_max(p->m, p->n) <= SKINNY_SIDE) { /* only k is long: either operand may go either way */
+    int64_t short_side = gl_min(p->m, p->n), skinny = rows_like(p, GL_CPU_SKINNY_SIDE),
+            step_m = rows_like(p, PACKED_STEP_M);
+    if (gl_max(p->m, p->n) <= skinny) { /* only k is long: either operand may go either way */
         gl_gemm_problem t = gl_gemm_transposed(p);
         transpose_if(cycles_along_n(&t, cpu) < cycles_along_n(p, cpu), p, plan);
-    } else if (short_side <= SKINNY_SIDE && p->k >= 2 * short_side) {
+    } else if (short_side <= skinny && p->k >= 2 * short_side) {
         transpose_if(p->m > p->n, p, plan); /* now b outweighs a and the result */
         transpose_if(!runs_along_rows(p->b, p->k, p->n), p, plan);
     } else {
         transpose_if(!runs_along_rows(p->epilogue.out, p->m, p->n), p, plan);
     }
-    if (p->n <= SKINNY_SIDE && dots_are_faster(p, cpu)) {
+    if (p->n <= skinny && dots_are_faster(p, cpu)) {
         plan->route = GL_CPU_DOT;
         plan->reason = "the result is narrow, so vectors run along k";
         return;
     }
-    if (p->m <= SKINNY_SIDE && runs_along_rows(p->b, p->k, p->n)) {
+    if (p->m <= skinny && runs_along_rows(p->b, p->k, p->n)) {
         plan->route = GL_CPU_SKINNY;
         plan->reason = "one side is short, so the large operand is streamed once";
         return;
     }
-    bool in_place = p->b.dtype == gl_gemm_sum_dtype(p) && gl_is_row_major(p->b, p->n);
-    if (in_place && p->m <= 2 * PACKED_STEP_M && p->n <= 2 * PACKED_STEP_M &&
-        gl_abs(p->b.rs) <= 2 * p->n) {
+    bool in_place = p->a.dtype == p->b.dtype || parts(p) == 1;
+    in_place &= p->b.dtype == gl_cpu_sum_dtype(p) && gl_is_row_major(p->b, p->n);
+    if (in_place && p->m <= 2 * step_m && p->n <= 2 * step_m && gl_abs(p->b.rs) <= 2 * p->n) {
         plan->route = GL_CPU_SKINNY;
         plan->reason = "the result is too small to repay packing";
     } else {
         plan->route = GL_CPU_PACKED;
         plan->reason = "each block of b is used often enough to repay packing";
+        /* A real factor halves the work if it comes first. */
+        transpose_if(parts(p) == 2 && !gl_dtype_is_complex(p->b.dtype) && p->k > GL_CPU_SKINNY_SIDE,
+                     p, plan);
     }
 }
 
@@ -212,9 +191,9 @@ static void plan_tiny(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *p
     plan->step_batch = 1;
     if (p->batch == 1) return;
     int64_t largest = gl_max(p->m * p->n, p->k * gl_max(p->m, p->n));
-    bool staged = plan->pack_a || plan->pack_b ||
-                  !gl_epilogue_only_scales(&p->epilogue, gl_gemm_sum_dtype(p), p->n);
-    plan->step_batch = (staged ? GL_CPU_TINY_BYTES : IN_PLACE_BYTES) / (largest * sum_size(p));
+    bool staged = plan->pack_a || plan->pack_b || !gl_stores_directly(p);
+    plan->step_batch =
+        gl_max(1, (staged ? STAGED_BYTES : IN_PLACE_BYTES) / (largest * sum_size(p)));
     group_matrices(p, cpu, plan);
 }
 
@@ -260,6 +239,19 @@ static void cut_result(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t most
     }
 }
 
+/* Cuts a square result into blocks, of which only those that reach one triangle have work. */
+static void cut_triangle(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t most_n,
+                         gl_cpu_gemm_plan *plan) {
+    int64_t size = sum_size(p), tile_n = cpu->tile_bytes / size, tile_m = 2 * GL_CPU_TILE_ROWS;
+    int64_t others = gl_ceil_div(p->batch, plan->task_batch) * plan->slices;
+    int64_t wanted = plan->threads > 1 ? gl_ceil_div(TRIANGLE_TASKS * plan->threads, others) : 1;
+    int64_t cols = gl_ceil_div(p->n, most_n);
+    int64_t rows = gl_ceil_div(p->m, SUMS_BYTES / (gl_min(most_n, p->n) * size));
+    while (rows * cols < wanted) ++*(rows <= cols ? &rows : &cols);
+    plan->task_m = gl_min(p->m, gl_round_up(gl_ceil_div(p->m, rows), tile_m));
+    plan->task_n = gl_min(p->n, gl_round_up(gl_ceil_div(p->n, cols), tile_n));
+}
+
 static void size_scratch(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
     int64_t size = sum_size(p), k_pitch = gl_cpu_pitch(plan->step_k * size);
     if (plan->pack_a) plan->a_bytes = plan->step_m * k_pitch;
@@ -267,7 +259,7 @@ static void size_scratch(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
         plan->b_bytes = plan->dots
                             ? plan->task_n * k_pitch
                             : gl_round_up(plan->task_n * size, WIDEST_TILE_BYTES) * plan->step_k;
-    if (plan->slices == 1 && !gl_epilogue_only_scales(&p->epilogue, gl_gemm_sum_dtype(p), p->n)) {
+    if (plan->slices == 1 && !gl_stores_directly(p)) {
         int64_t rows = plan->step_k < p->k ? plan->task_m : plan->step_m;
         plan->sums_bytes = gl_round_up(rows * plan->task_n * size, 64);
     }
@@ -277,28 +269,30 @@ static void size_scratch(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
 
 static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *plan) {
     int64_t size = sum_size(p), most_n, most_k;
+    int64_t step_m =
+        gl_dtype_is_complex(gl_cpu_a_dtype(p, plan->route)) ? PACKED_STEP_M / 2 : PACKED_STEP_M;
     plan->dots = plan->route == GL_CPU_DOT;
     choose_packing(p, plan);
-    plan->step_m = PACKED_STEP_M;
+    plan->step_m = step_m;
     if (plan->route == GL_CPU_DOT) {
         most_n = cpu->tile_bytes / size * 4;
         most_k = DOT_BLOCK_BYTES / size / gl_max(gl_min(p->n, most_n), 4);
         if (plan->pack_a)
             plan->step_m = gl_round_up(gl_ceil_div(L1_BLOCK_BYTES, gl_min(p->k, most_k) * size), 4);
-        slice_k(p, cpu, PACKED_STEP_M, most_n, 4096, plan);
+        slice_k(p, cpu, step_m, most_n, 4096, plan);
     } else if (plan->route == GL_CPU_SKINNY) {
         most_n = SKINNY_SUMS_BYTES / size / clamp(p->m, plan->pack_b ? 8 : 2, 16);
         most_k = clamp(L1_BLOCK_BYTES / size / gl_min(p->n, most_n), SKINNY_STEP_K, 1024);
-        if (p->m > GL_CPU_TILE_ROWS) most_k *= 2;
-        slice_k(p, cpu, 2 * PACKED_STEP_M, most_n, 256, plan);
+        if (p->m > rows_like(p, GL_CPU_TILE_ROWS)) most_k *= 2;
+        slice_k(p, cpu, 2 * step_m, most_n, 256, plan);
     } else {
         most_k = PACKED_STEP_K + PACKED_STEP_K / 8; /* a little more saves a pass */
         most_n = cpu->l2_bytes / 2 / (PACKED_STEP_K * size);
         plan->pack_b = true;
         /* A column-major a is worth transposing unless its columns are few, or short and close. */
-        plan->pack_a |= !gl_is_row_major(p->a, p->k) && p->k > SKINNY_STEP_K &&
-                        gl_abs(p->a.cs) > 2 * PACKED_STEP_M;
-        slice_k(p, cpu, 2 * PACKED_STEP_M, 128, 1024, plan);
+        plan->pack_a |=
+            !gl_is_row_major(p->a, p->k) && p->k > SKINNY_STEP_K && gl_abs(p->a.cs) > 2 * step_m;
+        slice_k(p, cpu, 2 * step_m, 128, 1024, plan);
     }
     plan->step_k = even_part(plan->slice_k, most_k, plan->dots ? 16 : 4);
     plan->step_k = gl_min(plan->step_k, plan->slice_k);
@@ -308,9 +302,20 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
         plan->step_m = gl_max(plan->step_m, rows - rows % GL_CPU_TILE_ROWS);
     }
     group_matrices(p, cpu, plan);
-    cut_result(p, cpu, most_n, plan);
+    (p->symmetry ? cut_triangle : cut_result)(p, cpu, most_n, plan);
     plan->step_m = gl_min(plan->step_m, plan->task_m);
     size_scratch(p, plan);
+}
+
+/* Whether the routes must know of the symmetry. If not, they give it unasked: an output and its
+ * mirror image add the same products in the same order. */
+static bool needs_symmetry(const gl_gemm_problem *p) {
+    return p->triangle || (p->symmetry == GL_HERMITIAN && parts(p) == 2);
+}
+
+static bool repays_mirroring(const gl_gemm_problem *p, gl_cpu_route route) {
+    return route != GL_CPU_TINY && p->n * parts(p) >= TRIANGLE_SIDE &&
+           p->k * parts(p) >= TRIANGLE_K;
 }
 
 gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const char *kernel,
@@ -318,16 +323,17 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
     static const gl_cpu_gemm_plan blank = {.task_batch = 1, .slices = 1};
     *plan = blank;
     gl_gemm_problem q = gl_cpu_gemm_as_planned(p, plan);
-    if (gl_is_complex(p) || p->triangle) {
-        plan->route = GL_CPU_REFERENCE;
-        plan->reason = "the other routes take real, whole products only";
-    } else if (kernel) {
+    if (kernel) {
         GL_TRY(force_route(p, kernel, plan));
     } else {
+        plan->as_real = gl_is_complex(&q) && gl_state_as_real(&q);
         plan->folded = !(is_tiny(&q) && q.batch * q.m <= GL_CPU_TINY_SIDE) && gl_fold_batch(&q);
-        plan->turned = !is_tiny(&q) && turn_forwards(&q);
+        plan->turned = !is_tiny(&q) && !needs_symmetry(&q) && gl_turn_forwards(&q);
         choose_route(&q, cpu, plan);
     }
+    plan->whole =
+        q.symmetry && !needs_symmetry(&q) && (plan->turned || !repays_mirroring(&q, plan->route));
+    if (plan->whole) q.symmetry = GL_ASYMMETRIC;
     plan->kernel = route_names[plan->route];
     plan->slice_k = q.k;
     double cycles = matrix_cycles(&q, cpu) * (double)q.batch;

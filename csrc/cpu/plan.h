@@ -4,11 +4,11 @@
 
 #include "core/problem.h"
 
-/* Every instruction set multiplies in register tiles of this many rows. */
+/* Every instruction set multiplies in register tiles of this many rows; a complex row takes two. */
 enum { GL_CPU_TILE_ROWS = 6 };
 
 /* The tiny route takes sides up to this, and has this much stack for each operand. */
-enum { GL_CPU_TINY_SIDE = 32, GL_CPU_TINY_BYTES = GL_CPU_TINY_SIDE * GL_CPU_TINY_SIDE * 8 };
+enum { GL_CPU_TINY_SIDE = 32, GL_CPU_TINY_BYTES = GL_CPU_TINY_SIDE * GL_CPU_TINY_SIDE * 16 };
 
 /* symv passes over the matrix once for this many vectors, in strips of this many rows. A strip
  * that is copied, to stay in the first-level cache, takes this many bytes of each at a time. */
@@ -35,6 +35,8 @@ typedef struct {
     int64_t workspace_bytes;
     gl_cpu_route route;
     int threads;
+    bool as_real;    /* a real matrix times a complex one runs as a real product */
+    bool whole;      /* both triangles of a symmetric product are computed */
     bool folded;     /* a batch that shares b runs as one tall product */
     bool turned;     /* an axis is reversed, so that the large factor runs forwards */
     bool transposed; /* the work runs as out' = b' a'; what follows describes that form */
@@ -70,8 +72,8 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
 void gl_plan_cpu_symv(const gl_symv_problem *p, const gl_cpu *cpu, const char *kernel,
                       gl_cpu_symv_plan *plan);
 
-/* `p` in the form that the plan describes: folded, turned, then transposed, and with one term of
- * zeros where it had none. */
+/* `p` in the form that the plan describes: real, folded, turned, then transposed, and with one term
+ * of zeros where it had none. */
 gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan);
 
 /* The type of a whole sum, which is complex if either factor is. */
@@ -81,9 +83,22 @@ static inline gl_dtype gl_cpu_sum_dtype(const gl_gemm_problem *p) {
     return paired ? gl_complex_dtype(part) : part;
 }
 
-/* Whether sums of this type need only be scaled and stored, along contiguous rows of `cols`. */
-static inline bool gl_epilogue_only_scales(const gl_epilogue *e, gl_dtype sum, int64_t cols) {
-    return e->out.dtype == sum && gl_is_row_major(e->out, cols) && gl_only_scales(e);
+/* The type in which kernels take `a`. The packed route alone keeps it real beside a complex `b`. */
+static inline gl_dtype gl_cpu_a_dtype(const gl_gemm_problem *p, gl_cpu_route route) {
+    bool stays_real = route == GL_CPU_PACKED && !gl_dtype_is_complex(p->a.dtype);
+    return stays_real ? gl_gemm_sum_dtype(p) : gl_cpu_sum_dtype(p);
+}
+
+/* Complex matrices with contiguous rows, as real ones of twice the width. */
+static inline gl_matrix gl_parts_of(gl_matrix x) {
+    return (gl_matrix){x.data, 2 * x.rs, 1, 2 * x.bs, gl_part_dtype(x.dtype), false};
+}
+
+/* Whether the sums need only be scaled by a real number and stored, along contiguous rows. */
+static inline bool gl_stores_directly(const gl_gemm_problem *p) {
+    const gl_epilogue *e = &p->epilogue;
+    return e->out.dtype == gl_cpu_sum_dtype(p) && gl_is_row_major(e->out, p->n) &&
+           gl_only_scales(e) && e->alpha_imag == 0 && !p->symmetry;
 }
 
 /* The distance in bytes between rows of scratch that hold `bytes` each: an odd number of cache

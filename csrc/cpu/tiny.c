@@ -15,6 +15,7 @@ static gl_matrix staged(const gl_isa *isa, gl_matrix x, void *stage, gl_dtype su
                         int64_t rows, int64_t cols, bool by_columns) {
     gl_matrix copy = by_columns ? gl_matrix_transposed(gl_dense_matrix(stage, sum, cols, rows))
                                 : gl_dense_matrix(stage, sum, rows, cols);
+    copy.conj = x.conj;
     if (x.bs == 0) batch = 1, copy.bs = 0;
     gl_copy_matrices(isa, copy, x, batch, rows, cols);
     return copy;
@@ -24,8 +25,8 @@ static void multiply_step(const work *w, int64_t first, int64_t batch) {
     _Alignas(64) char a[GL_CPU_TINY_BYTES], b[GL_CPU_TINY_BYTES], sums[GL_CPU_TINY_BYTES];
     const gl_gemm_problem *p = w->p;
     const gl_cpu_gemm_plan *plan = w->plan;
-    gl_dtype sum = gl_gemm_sum_dtype(p);
-    bool direct = gl_epilogue_only_scales(&p->epilogue, sum, p->n);
+    gl_dtype sum = gl_cpu_sum_dtype(p);
+    bool direct = gl_stores_directly(p);
     gl_block q = {.batch = batch,
                   .m = p->m,
                   .n = p->n,
@@ -35,14 +36,14 @@ static void multiply_step(const work *w, int64_t first, int64_t batch) {
                   .dst = direct ? gl_matrix_at(p->epilogue.out, first, 0, 0)
                                 : gl_dense_matrix(sums, sum, p->m, p->n),
                   .b_panel = w->isa->tile_bytes / gl_dtype_size(sum),
-                  .alpha = direct ? p->epilogue.alpha : 1};
+                  .alpha = direct ? p->epilogue.alpha : 1,
+                  .real_a = !gl_dtype_is_complex(p->a.dtype),
+                  .real_b = !gl_dtype_is_complex(p->b.dtype)};
     if (plan->pack_a)
         q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, !plan->dots && p->a.rs == 1);
     if (plan->pack_b) q.b = staged(w->isa, q.b, b, sum, batch, p->k, p->n, plan->dots);
     gl_run_block(w->isa, sum, plan->dots, &q);
-    if (direct) return;
-    gl_epilogue e = gl_epilogue_at(p->epilogue, first, 0, 0);
-    gl_finish(w->isa, &e, q.dst, batch, p->m, p->n);
+    if (!direct) gl_finish_block(w->isa, p, q.dst, (gl_extent){first, 0, 0, batch, p->m, p->n});
 }
 
 static void run_task(void *context, int64_t task, int worker) {

@@ -122,7 +122,8 @@ static void convert_real(const gl_plane *dst, const gl_plane *src, int64_t rows,
     }
 }
 
-static void convert(const gl_plane *dst, const gl_plane *src, int64_t rows, int64_t cols) {
+static __attribute__((unused)) void convert(const gl_plane *dst, const gl_plane *src, int64_t rows,
+                                            int64_t cols) {
     if (dst->dtype == src->dtype) {
         copy_rows(*dst, *src, rows, cols * gl_dtype_size(src->dtype));
         return;

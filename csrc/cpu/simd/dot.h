@@ -7,11 +7,23 @@ INLINE void TYPED(dot_step)(gl_dtype stored, int rows, int cols, bool partly, ma
                             int64_t a_rs, const real *b, int64_t b_cs,
                             vec sums[DOT_ROWS][TILE_VECTORS]) {
     vec column[TILE_VECTORS];
-    UNROLLED for (int j = 0; j < cols; j++) column[j] = TYPED(load)(b + j * b_cs, partly, m);
+    bool paired = stored == COMPLEX_DTYPE;
+    UNROLLED for (int j = 0; j < cols; j++) column[j] =
+        paired && j % 2 ? TYPED(swap_parts)(column[j - 1]) : TYPED(load)(b + j * b_cs, partly, m);
     UNROLLED for (int i = 0; i < rows; i++) {
-        vec row = TYPED(load_as)(stored, a, i * a_rs, partly, m);
+        vec row = TYPED(load_as)(gl_part_dtype(stored), a, i * a_rs, partly, m);
         UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = TYPED(fma)(row, column[j], sums[i][j]);
     }
+}
+
+/* One part of a complex sum, from a times b lane by lane, and a times b with its parts exchanged.
+ */
+INLINE real TYPED(dot_part)(const gl_block *q, vec x, bool imaginary) {
+    real by_re = TYPED(add_alternate_lanes)(x, false), by_im = TYPED(add_alternate_lanes)(x, true);
+    if (imaginary && q->real_b) by_re = 0;
+    if (q->real_a || (!imaginary && q->real_b)) by_im = 0;
+    if (!imaginary) return q->a.conj == q->b.conj ? by_re - by_im : by_re + by_im;
+    return (q->b.conj ? -by_re : by_re) + (q->a.conj ? -by_im : by_im);
 }
 
 INLINE void TYPED(dot_tile)(gl_dtype stored, int rows, int cols, const gl_block *q, const char *a,
@@ -21,7 +33,7 @@ INLINE void TYPED(dot_tile)(gl_dtype stored, int rows, int cols, const gl_block 
         UNROLLED for (int j = 0; j < cols; j++) sums[i][j] = (vec){0};
     }
     int64_t whole = q->k - q->k % LANES, a_rs = q->a.rs, b_cs = q->b.cs,
-            size = gl_dtype_size(stored);
+            size = gl_dtype_size(gl_part_dtype(stored));
     mask rest = TYPED(first)(q->k - whole);
     for (int64_t l = 0; l < whole; l += LANES)
         TYPED(dot_step)(stored, rows, cols, false, rest, a + l * size, a_rs, b + l, b_cs, sums);
@@ -33,7 +45,9 @@ INLINE void TYPED(dot_tile)(gl_dtype stored, int rows, int cols, const gl_block 
     UNROLLED for (int i = 0; i < rows; i++) {
         UNROLLED for (int j = 0; j < cols; j++) {
             real *out = dst + i * q->dst.rs + j;
-            *out = alpha * (TYPED(add_lanes)(sums[i][j]) + (q->add ? *out : 0)) + 0;
+            real sum = stored == COMPLEX_DTYPE ? TYPED(dot_part)(q, sums[i][j], j % 2)
+                                               : TYPED(add_lanes)(sums[i][j]);
+            *out = alpha * (sum + (q->add ? *out : 0)) + 0;
         }
     }
 }
@@ -42,21 +56,22 @@ INLINE void TYPED(dot_band)(gl_dtype stored, int rows, const gl_block *q, const 
                             const real *b, real *dst) {
     for (int64_t j = 0; j < q->n; j += TILE_VECTORS) {
         const real *columns = b + j * q->b.cs;
-        switch (q->n - j) {
-#if TILE_VECTORS >= 2
-        case 1: TYPED(dot_tile)(stored, rows, 1, q, a, columns, dst + j); break;
-#endif
+        int64_t left = q->n - j;
+        bool may_be_odd = stored != COMPLEX_DTYPE;
+        if (may_be_odd && left == 1) TYPED(dot_tile)(stored, rows, 1, q, a, columns, dst + j);
 #if TILE_VECTORS == 4
-        case 2: TYPED(dot_tile)(stored, rows, 2, q, a, columns, dst + j); break;
-        case 3: TYPED(dot_tile)(stored, rows, 3, q, a, columns, dst + j); break;
+        else if (left == 2)
+            TYPED(dot_tile)(stored, rows, 2, q, a, columns, dst + j);
+        else if (may_be_odd && left == 3)
+            TYPED(dot_tile)(stored, rows, 3, q, a, columns, dst + j);
 #endif
-        default: TYPED(dot_tile)(stored, rows, TILE_VECTORS, q, a, columns, dst + j); break;
-        }
+        else
+            TYPED(dot_tile)(stored, rows, TILE_VECTORS, q, a, columns, dst + j);
     }
 }
 
 INLINE void TYPED(dot_as)(gl_dtype stored, const gl_block *q) {
-    int64_t size = gl_dtype_size(stored);
+    int64_t size = gl_dtype_size(gl_part_dtype(stored));
     for (int64_t index = 0; index < q->batch; index++) {
         const char *a = (char *)q->a.data + index * q->a.bs * size;
         const real *b = (real *)q->b.data + index * q->b.bs;
@@ -69,8 +84,12 @@ INLINE void TYPED(dot_as)(gl_dtype stored, const gl_block *q) {
     }
 }
 
+OUTLINE void TYPED(dot_pairs)(const gl_block *q) { TYPED(dot_as)(COMPLEX_DTYPE, q); }
+
 static void TYPED(dot)(const gl_block *q) {
-    if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_F16)
+    if (q->a.dtype == COMPLEX_DTYPE)
+        TYPED(dot_pairs)(q);
+    else if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_F16)
         TYPED(dot_as)(GL_F16, q);
     else if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_BF16)
         TYPED(dot_as)(GL_BF16, q);

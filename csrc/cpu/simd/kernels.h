@@ -1,6 +1,6 @@
 /* Builds the table named ISA from the shared kernel bodies. The including file first defines
- * ISA_NAME, ISA_GFLOPS, ISA_NARROW, TILE_VECTORS (2 for 16 registers, 4 for 32), and over
- * vectors.h:
+ * ISA_NAME, ISA_GFLOPS, ISA_NARROW, TILE_VECTORS (2 for 16 registers, 4 for 32, and 1 for a narrow
+ * set), and over vectors.h:
  *
  *   mask, first_words(count)   selects the first 1 to WORDS four-byte words
  *   load_words, store_words    touch only those words; the rest load as 0
@@ -33,7 +33,12 @@ const gl_isa ISA = {
     .tile_bytes = TILE_VECTORS * VECTOR_BYTES,
     .gflops = ISA_GFLOPS,
     .narrow = ISA_NARROW,
+#if TILE_VECTORS == 1
+    .f32.multiply = multiply_f32,
+    .f64.multiply = multiply_f64,
+#else
     .f32 = {multiply_f32, dot_f32, combine_f32, strip_f32},
     .f64 = {multiply_f64, dot_f64, combine_f64, strip_f64},
     .convert = convert,
+#endif
 };

@@ -6,6 +6,8 @@ typedef struct {
     gl_dtype stored; /* b's type */
     int rows, vectors;
     bool ragged;
+    bool paired; /* each two rows are the parts of a complex one */
+    const volatile words *joining;
     mask last;
     const real *a;
     const char *b;
@@ -23,7 +25,7 @@ INLINE void TYPED(add_term)(TYPED(tile) * t, vec sums[][TILE_VECTORS]) {
             prefetch(t->b + v * LANES * size, AHEAD_BYTES);
     }
     UNROLLED for (int i = 0; i < t->rows; i++) {
-        vec factor = TYPED(splat)(t->a[i * t->a_rs]);
+        vec factor = TYPED(splat)(t->a[t->paired ? i / 2 * t->a_rs + i % 2 : i * t->a_rs]);
         UNROLLED for (int v = 0; v < t->vectors; v++) sums[i][v] =
             TYPED(fma)(factor, row[v], sums[i][v]);
     }
@@ -56,11 +58,13 @@ INLINE void TYPED(run_tile)(TYPED(tile) t, const gl_block *q, real *dst, cursor 
     UNROLLED for (int i = 0; i < t.rows; i++) {
         UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = zero;
     }
-    t.a_rs = opaque(q->a.rs), t.a_cs = opaque(q->a.cs), t.b_rs = opaque(q->b.rs);
+    int step = t.paired ? 2 : 1;
+    t.a_rs = opaque(step * q->a.rs), t.a_cs = opaque(q->a.cs), t.b_rs = opaque(q->b.rs);
     int64_t left = opaque(q->k);
     if (next) {
-        cursor own = cursor_over((gl_region){(uintptr_t)dst, t.rows, t.vectors * VECTOR_BYTES,
-                                             q->dst.rs * (int64_t)sizeof(real)});
+        cursor own =
+            cursor_over((gl_region){(uintptr_t)dst, t.rows / step, t.vectors * VECTOR_BYTES,
+                                    step * q->dst.rs * (int64_t)sizeof(real)});
         left -= TYPED(add_prefetching)(&t, sums, &own, left - 1);
         left -= TYPED(add_prefetching)(&t, sums, next, gl_min(share, left - 1));
     }
@@ -69,10 +73,11 @@ INLINE void TYPED(run_tile)(TYPED(tile) t, const gl_block *q, real *dst, cursor 
 
     zero = TYPED(fresh_zero)(t);
     vec alpha = (vec)((words)TYPED(splat)((real)q->alpha) | (words)zero);
-    int64_t dst_rs = opaque(q->dst.rs);
-    UNROLLED for (int i = 0; i < t.rows; i++, dst += dst_rs) {
+    int64_t dst_rs = opaque(step * q->dst.rs);
+    UNROLLED for (int i = 0; i < t.rows; i += step, dst += dst_rs) {
         UNROLLED for (int v = 0; v < t.vectors; v++) {
             bool partly = t.ragged && v == t.vectors - 1;
+            if (t.paired) sums[i][v] = TYPED(join)(t.joining, sums[i][v], sums[i + 1][v]);
             if (q->add) sums[i][v] += TYPED(load)(dst + v * LANES, partly, t.last);
             TYPED(store)(dst + v * LANES, partly, t.last, TYPED(fma)(alpha, sums[i][v], zero));
         }
@@ -117,7 +122,12 @@ INLINE void TYPED(tiles)(gl_dtype stored, int rows, int vectors, bool ragged, co
                          int64_t top, int64_t bottom, int64_t left, int64_t right) {
     const gl_block q = *block; /* which no store can change */
     int64_t width = vectors * LANES;
-    TYPED(tile) t = {.stored = stored, .rows = rows, .vectors = vectors, .ragged = ragged};
+    bool paired = stored == COMPLEX_DTYPE;
+    if (paired) stored = SUM_DTYPE;
+    TYPED(tile)
+    t = {.stored = stored, .rows = rows, .vectors = vectors, .ragged = ragged, .paired = paired};
+    volatile words joining[4]; /* in memory, where they push out no sum */
+    if (paired) TYPED(plan_joining)(&q, joining), t.joining = joining;
     t.last = TYPED(first)(ragged ? right - left - (width - LANES) : LANES);
     if (stored == SUM_DTYPE && rows == GL_CPU_TILE_ROWS && q.next.runs > 0 && left == 0)
         TYPED(prefetching_tiles)(t, &q, bottom, ragged ? 1 : right / width);
@@ -129,7 +139,7 @@ INLINE void TYPED(band_as)(gl_dtype stored, int rows, const gl_block *q, int64_t
                            int64_t bottom) {
     int64_t n = q->n, edge = n - n % (TILE_VECTORS * LANES);
     if (edge > 0) TYPED(tiles)(stored, rows, TILE_VECTORS, false, q, top, bottom, 0, edge);
-    if (stored != SUM_DTYPE) { /* such rows are long, so their ends need only one shape */
+    if (gl_dtype_is_half(stored)) { /* such rows are long, so their ends need only one shape */
         for (; edge < n; edge += LANES)
             TYPED(tiles)(stored, rows, 1, true, q, top, bottom, edge, gl_min(edge + LANES, n));
         return;
@@ -165,7 +175,23 @@ OUTLINE void TYPED(last_5)(const gl_block *q) { TYPED(band)(5, q, q->m - 5, q->m
 OUTLINE void TYPED(all_6)(const gl_block *q) { TYPED(band)(6, q, 0, q->m - q->m % 6); }
 _Static_assert(GL_CPU_TILE_ROWS == 6, "the heights above cover a tile");
 
+OUTLINE void TYPED(last_pair)(const gl_block *q) {
+    TYPED(band_as)(COMPLEX_DTYPE, 2, q, q->m - 2, q->m);
+}
+OUTLINE void TYPED(last_pairs)(const gl_block *q) {
+    TYPED(band_as)(COMPLEX_DTYPE, 4, q, q->m - 4, q->m);
+}
+OUTLINE void TYPED(all_pairs)(const gl_block *q) {
+    TYPED(band_as)(COMPLEX_DTYPE, 6, q, 0, q->m - q->m % 6);
+}
+
 static void TYPED(multiply)(const gl_block *q) {
+    if (q->a.dtype == COMPLEX_DTYPE) {
+        if (q->m >= GL_CPU_TILE_ROWS) TYPED(all_pairs)(q);
+        if (q->m % GL_CPU_TILE_ROWS == 2) TYPED(last_pair)(q);
+        if (q->m % GL_CPU_TILE_ROWS == 4) TYPED(last_pairs)(q);
+        return;
+    }
     if (q->m >= GL_CPU_TILE_ROWS) TYPED(all_6)(q);
     switch (q->m % GL_CPU_TILE_ROWS) {
     case 1: TYPED(last_1)(q); break;

@@ -17,6 +17,7 @@ INLINE vec TYPED(load)(const real *p, bool partly, mask m) {
 /* The large operand of a product that memory limits is widened as it is loaded: with `stored` a
  * 16-bit type, and sums in float32. */
 #define SUM_DTYPE (sizeof(real) == 8 ? GL_F64 : GL_F32)
+#define COMPLEX_DTYPE (sizeof(real) == 8 ? GL_C128 : GL_C64)
 
 INLINE vec TYPED(load_as)(gl_dtype stored, const char *p, int64_t at, bool partly, mask m) {
     if (stored == SUM_DTYPE) return TYPED(load)((const real *)p + at, partly, m);
@@ -35,29 +36,42 @@ INLINE void TYPED(store)(real *p, bool partly, mask m, vec x) {
         *(TYPED(unaligned) *)p = x;
 }
 
-INLINE real TYPED(add_lanes)(vec x) {
-    typedef real piece __attribute__((vector_size(16)));
+typedef real TYPED(piece) __attribute__((vector_size(16)));
+
+INLINE TYPED(piece) TYPED(add_pieces)(vec x) {
     union {
         vec whole;
-        piece pieces[VECTOR_BYTES / 16];
+        TYPED(piece) pieces[VECTOR_BYTES / 16];
     } u = {x};
-    piece sum = u.pieces[0];
+    TYPED(piece) sum = u.pieces[0];
     UNROLLED for (int i = 1; i < VECTOR_BYTES / 16; i++) sum += u.pieces[i];
-    enum { HALF = 8 / sizeof(real) };
-    real total = sum[0] + sum[HALF];
-    return HALF == 1 ? total : total + (sum[1] + sum[2 * HALF - 1]);
+    return sum;
+}
+
+/* The total of the even lanes, or of the odd ones. */
+INLINE real TYPED(add_alternate_lanes)(vec x, bool odd) {
+    TYPED(piece) sum = TYPED(add_pieces)(x);
+    enum { NEXT = sizeof(real) == 4 ? 2 : 0 };
+    return NEXT ? sum[odd] + sum[NEXT + odd] : sum[odd];
+}
+
+INLINE real TYPED(add_lanes)(vec x) {
+    return TYPED(add_alternate_lanes)(x, false) + TYPED(add_alternate_lanes)(x, true);
 }
 
 #include "cpu/simd/pairs.h"
 
+#include "cpu/simd/multiply.h"
+#if TILE_VECTORS > 1
 #include "cpu/simd/activate.h"
 #include "cpu/simd/combine.h"
 #include "cpu/simd/dot.h"
-#include "cpu/simd/multiply.h"
 #include "cpu/simd/strip.h"
+#endif
 
 #undef LANES
 #undef SUM_DTYPE
+#undef COMPLEX_DTYPE
 #undef TYPED
 #undef real
 #undef vec

@@ -1,0 +1,63 @@
+#include "cpu/form.h"
+
+#include "core/normalise.h"
+
+static bool split_columns(gl_gemm_problem *p) {
+    for (gl_role role = GL_B; role < GL_ROLES; role++) {
+        gl_matrix *x = gl_gemm_operand(p, role);
+        if (!x->data) continue;
+        if (!gl_dtype_is_complex(x->dtype) || x->conj || !gl_is_row_major(*x, p->n)) return false;
+        *x = gl_parts_of(*x);
+    }
+    p->n *= 2;
+    return true;
+}
+
+bool gl_state_as_real(gl_gemm_problem *p) {
+    bool of_a = gl_dtype_is_complex(p->a.dtype);
+    if (of_a == gl_dtype_is_complex(p->b.dtype)) return false;
+    if (p->epilogue.alpha_imag != 0 || p->epilogue.beta_imag != 0) return false;
+    gl_gemm_problem q = of_a ? gl_gemm_transposed(p) : *p;
+    if (!split_columns(&q)) return false;
+    *p = q;
+    return true;
+}
+
+static void reverse_rows(gl_matrix *x, int64_t rows) {
+    *x = gl_matrix_at(*x, 0, rows - 1, 0);
+    x->rs = -x->rs;
+}
+
+bool gl_turn_forwards(gl_gemm_problem *p) {
+    bool of_b = p->n > p->m;
+    gl_matrix large = of_b ? gl_matrix_transposed(p->b) : p->a;
+    if (gl_min(p->m, p->n) > GL_CPU_SKINNY_SIDE || (large.cs != -1 && large.rs != -1)) return false;
+    bool along_k = large.cs == -1;
+    if (!along_k && p->k < 2 * gl_min(p->m, p->n)) return false; /* the result weighs as much */
+    gl_gemm_problem q = of_b ? gl_gemm_transposed(p) : *p;
+    if (along_k) {
+        q.a = gl_matrix_at(q.a, 0, 0, q.k - 1);
+        q.a.cs = 1;
+        reverse_rows(&q.b, q.k);
+    } else {
+        for (gl_role role = GL_A; role < GL_ROLES; role++)
+            if (role != GL_B) reverse_rows(gl_gemm_operand(&q, role), q.m);
+    }
+    *p = of_b ? gl_gemm_transposed(&q) : q;
+    return true;
+}
+
+gl_gemm_problem gl_cpu_gemm_as_planned(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {
+    static const double zero = 0; /* in every float type */
+    gl_gemm_problem q = *p;
+    if (q.k == 0) {
+        q.k = 1;
+        q.a = (gl_matrix){.data = (void *)&zero, .dtype = gl_part_dtype(p->a.dtype)};
+        q.b = (gl_matrix){.data = (void *)&zero, .dtype = gl_part_dtype(p->b.dtype)};
+    }
+    if (plan->as_real) gl_state_as_real(&q);
+    if (plan->folded) gl_fold_batch(&q);
+    if (plan->turned) gl_turn_forwards(&q);
+    if (plan->whole) q.symmetry = GL_ASYMMETRIC;
+    return plan->transposed ? gl_gemm_transposed(&q) : q;
+}
