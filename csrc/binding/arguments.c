@@ -19,13 +19,14 @@ int gl_init_arguments(void) {
     return 0;
 }
 
-static gl_parameter find_keyword(const gl_signature *signature, PyObject *keyword) {
+/* Its place in the signature, or that of P_END. */
+static int find_keyword(const gl_signature *signature, PyObject *keyword) {
     const gl_parameter *first = signature->parameters + signature->positional_only, *p;
     for (p = first; *p != P_END; p++)
-        if (names[*p] == keyword) return *p;
+        if (names[*p] == keyword) return (int)(p - signature->parameters);
     for (p = first; *p != P_END && PyUnicode_Compare(names[*p], keyword) != 0; p++) {
     }
-    return *p;
+    return (int)(p - signature->parameters);
 }
 
 int gl_parse(const gl_signature *signature, PyObject *const *args, Py_ssize_t count,
@@ -34,25 +35,24 @@ int gl_parse(const gl_signature *signature, PyObject *const *args, Py_ssize_t co
     if (count > signature->positional)
         return GL_RAISE(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)",
                         signature->name, signature->positional, count);
-    for (Py_ssize_t i = 0; i < count; i++) values[signature->parameters[i]] = args[i];
-    for (Py_ssize_t i = 0, end = keywords ? PyTuple_Size(keywords) : 0; i < end; i++) {
-        PyObject *keyword = PyTuple_GetItem(keywords, i);
-        gl_parameter p = find_keyword(signature, keyword);
+    uint64_t given = 0;
+    for (Py_ssize_t i = 0, end = count + (keywords ? PyTuple_Size(keywords) : 0); i < end; i++) {
+        PyObject *keyword = i < count ? 0 : PyTuple_GetItem(keywords, i - count);
+        int at = keyword ? find_keyword(signature, keyword) : (int)i;
+        gl_parameter p = signature->parameters[at];
         if (p == P_END)
             return GL_RAISE(PyExc_TypeError, "%s() got an unexpected keyword argument %R",
                             signature->name, keyword);
-        if (values[p])
+        if (given >> at & 1)
             return GL_RAISE(PyExc_TypeError, "%s() got multiple values for argument %R",
                             signature->name, keyword);
-        values[p] = args[count + i];
+        given |= (uint64_t)1 << at;
+        if (at < signature->required || args[i] != Py_None) values[p] = args[i];
     }
-    for (int i = 0; signature->parameters[i] != P_END; i++) {
-        gl_parameter p = signature->parameters[i];
-        if (i < signature->required && !values[p])
+    for (int i = 0; i < signature->required; i++)
+        if (!(given >> i & 1))
             return GL_RAISE(PyExc_TypeError, "%s() is missing its argument '%s'", signature->name,
-                            spellings[p]);
-        if (i >= signature->required && values[p] == Py_None) values[p] = 0;
-    }
+                            spellings[signature->parameters[i]]);
     return 0;
 }
 
