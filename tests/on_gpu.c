@@ -1,5 +1,6 @@
 /* The C interface on a GPU. test_c_library.py builds this against the installed package, and runs
  * each case in a process of its own. Operands are small integers, so results are exact. */
+#include <complex.h>
 #include <cuda_runtime_api.h>
 #include <gemmlet.h>
 #include <pthread.h>
@@ -170,6 +171,60 @@ static void other_operations(void) {
     for (int at = 0; at < N * N; at++)
         CHECK(((const float *)back.data)[at % N * N + at / N] == value(1, at));
     free((void *)back.data);
+}
+
+/* The same memory, with each pair of columns as one complex column. */
+static gl_array paired(gl_array x) {
+    x.dtype = GL_C64, x.shape[1] /= 2;
+    return x;
+}
+
+static double complex element(const gl_array *x, int seed, int64_t i, int64_t j) {
+    int64_t at = i * x->shape[1] + j;
+    return x->dtype == GL_C64 ? value(seed, 2 * at) + I * value(seed, 2 * at + 1) : value(seed, at);
+}
+
+typedef enum { REAL_SYRK, SYRK, HERK, GEMM } routine;
+
+/* c = alpha * a^T @ a - c, where the last two conjugate the first factor. */
+static void check_gram(routine which, memory kind, int64_t n, int64_t k, bool lower) {
+    int64_t parts = which == REAL_SYRK ? 1 : 2;
+    gl_array a_parts = matrix(kind, k, parts * n), c_parts = matrix(kind, n, parts * n);
+    fill(&a_parts, 1), fill(&c_parts, 2);
+    gl_array a = parts == 2 ? paired(a_parts) : a_parts, c = parts == 2 ? paired(c_parts) : c_parts;
+    gl_options o = {.stream = stream, .place = GL_ON_GPU, .trans_a = true};
+    o.alpha_imag = which == SYRK || which == GEMM;
+    o.conj_a = which == GEMM, o.lower = which != GEMM && lower;
+    (void)snprintf(doing, sizeof doing, "routine %d, memory %d, %d x %d", which, kind, (int)k,
+                   (int)n);
+    GL(which == GEMM ? gl_gemm(2, &a, &a, -1, &c, &c, &o)
+                     : (which == HERK ? gl_herk : gl_syrk)(2, &a, -1, &c, &c, &o));
+
+    float *out = download(&c_parts);
+    for (int64_t at = 0; at < n * n; at++) {
+        int64_t i = at / n, j = at % n;
+        double complex got = parts == 2 ? out[2 * at] + I * out[2 * at + 1] : out[at];
+        double complex old = element(&c, 2, i, j), sum = 0;
+        if (which != GEMM && (lower ? j > i : j < i)) {
+            CHECK(got == old);
+        } else if (i == j || at % (n / 4 + 1) == 0) {
+            for (int64_t l = 0; l < k; l++)
+                sum += (which >= HERK ? conj(element(&a, 1, l, i)) : element(&a, 1, l, i)) *
+                       element(&a, 1, l, j);
+            CHECK(got ==
+                  (2 + I * o.alpha_imag) * sum - (which == HERK && i == j ? creal(old) : old));
+        }
+    }
+    free(out);
+}
+
+static void complex_and_symmetric(void) {
+    const int64_t sizes[][2] = {{5, 3}, {8, 20000}, {203, 105}, {1300, 1100}};
+    for (routine which = REAL_SYRK; which <= GEMM; which++)
+        for (int i = 0; i < COUNT(sizes); i++) {
+            check_gram(which, DEVICE, sizes[i][0], sizes[i][1], (which + i) % 2);
+            check_gram(which, HOST, sizes[i][0], sizes[i][1], (which + i + 1) % 2);
+        }
 }
 
 /* Bit i of `mask` puts operand i on the GPU. */
@@ -374,6 +429,7 @@ int main(int count, char **arguments) {
     } cases[] = {
         CASE(device_pointers),
         CASE(other_operations),
+        CASE(complex_and_symmetric),
         CASE(mixed_operands),
         CASE(managed_memory),
         CASE(allocator),

@@ -74,7 +74,8 @@ def test_the_manuals_samples_run(tmp_path):
     includes = "#include <gemmlet.h>\n#include <stdio.h>\n"
     source = tmp_path / "main.c"
     source.write_text(f"{includes}int main(void) {{\n{samples}return *gl_error_message();\n}}\n")
-    assert run(build(tmp_path, "cc", "-std=c99", *STRICT, source)).startswith("19 22 43 50\n")
+    printed = run(build(tmp_path, "cc", "-std=c99", *STRICT, source))
+    assert printed.startswith("19 22 43 50\n") and printed.endswith("\n5+0i 11+2i 0+0i 25+0i\n")
 
 
 def test_config_needs_an_option():
@@ -92,6 +93,8 @@ def test_exports():
     assert [name for name in nodes if not name.startswith("gl_")] == []
     private = f"GEMMLET_PRIVATE_{gl.__version__}"
     assert {name for name, node in nodes.items() if node != private} == declared()
+    # A node that has been released never changes.
+    assert {name for name, node in nodes.items() if node == "GEMMLET_1.1"} == {"gl_syrk", "gl_herk"}
 
 
 @pytest.mark.parametrize("name", ["libgemmlet.so.1", "libgemmlet_dropin.so"])

@@ -1,4 +1,6 @@
 /* The operations of gemmlet.h, against sums in float64. */
+#include <complex.h>
+
 #include "cpu_operands.h"
 
 static gl_array array_of(const operand *o) {
@@ -145,6 +147,120 @@ static void test_symv(void) {
     judge(&p, &o, true);
 }
 
+/* Complex and symmetric products. */
+
+static double complex get_complex(const operand *o, int64_t batch, int64_t row, int64_t col) {
+    gl_dtype part = gl_part_dtype(o->view.dtype);
+    const char *x = gl_matrix_at(o->view, batch, row, col).data;
+    GL_ASSUME(x);
+    return __builtin_complex(value_at(x, part),
+                             part == o->view.dtype ? 0 : value_at(x + gl_dtype_size(part), part));
+}
+
+static operand any_operand(gl_dtype t, int layouts, int64_t batch, int64_t rows, int64_t cols) {
+    return random_operand(t, (layout)random_below(layouts), batch, rows, cols);
+}
+
+static gl_dtype any_inexact_type(void) {
+    return random_below(3) ? random_complex_type() : random_type();
+}
+
+/* The sum of k terms, and of their sizes. */
+typedef struct {
+    double complex value;
+    double size;
+} sum;
+
+static void add(sum *s, double complex term) { s->value += term, s->size += cabs(term); }
+
+static bool is_near(double complex got, sum exact, int64_t k, gl_dtype sums, gl_dtype result) {
+    double slack = 8 * (double)(k + 16) * (sums == GL_F64 ? 0x1p-53 : 0x1p-24) * exact.size;
+    return cabs(got - exact.value) <= slack + 2 * rounding(result, cabs(exact.value) + slack);
+}
+
+static void test_complex_gemm(void) {
+    int64_t batch = 1 + random_below(3), m = any_side(), n = any_side(), k = any_side(), wrong = 0;
+    product p;
+    p.a = any_operand(any_inexact_type(), INPUT_LAYOUTS, batch, m, k);
+    p.b = any_operand(any_inexact_type(), INPUT_LAYOUTS, batch, k, n);
+    p.c = any_operand(any_inexact_type(), INPUT_LAYOUTS, batch, m, n);
+    p.out = poisoned(random_complex_type(), (layout)random_below(OUTPUT_LAYOUTS), batch, m, n);
+    gl_options o = any_options();
+    o.activation = GL_IDENTITY, o.conj_a = random_below(2), o.conj_b = random_below(2);
+    o.alpha_imag = random_below(3) ? 0.5 : 0, o.beta_imag = random_below(3) ? -0.25 : 0;
+    gl_array a = as_passed(&p, A, &o, true), b = as_passed(&p, B, &o, true);
+    gl_array c = as_passed(&p, C, &o, true), out = as_passed(&p, OUT, &o, true);
+    CHECK(gl_gemm(alpha, &a, &b, beta, &c, &out, &o) == GL_OK);
+    for (int64_t at = 0; at < size_of(&p.out); at++) {
+        int64_t h = at / n / m, i = at / n % m, j = at % n;
+        sum exact = {0};
+        add(&exact, __builtin_complex(beta, o.beta_imag) * get_complex(&p.c, h, i, j));
+        for (int64_t l = 0; l < k; l++) {
+            double complex x = get_complex(&p.a, h, i, l), y = get_complex(&p.b, h, l, j);
+            add(&exact, __builtin_complex(alpha, o.alpha_imag) * (o.conj_a ? conj(x) : x) *
+                            (o.conj_b ? conj(y) : y));
+        }
+        wrong += !is_near(get_complex(&p.out, h, i, j), exact, k, gl_sum_dtype(a.dtype, b.dtype),
+                          out.dtype);
+    }
+    CHECK(wrong == 0 && wipe(&p.out));
+    free(p.a.memory), free(p.b.memory), free(p.c.memory), free(p.out.memory);
+}
+
+static bool is_in_triangle(const gl_options *o, int64_t i, int64_t j) {
+    return o->lower ? j <= i : j >= i;
+}
+
+/* Leaves NaN wherever SYRK or HERK may not look. */
+static void poison_the_rest(const operand *c, const gl_options *o, bool hermitian) {
+    int64_t n = c->cols, size = gl_dtype_size(c->view.dtype);
+    for (int64_t at = 0; at < size_of(c); at++) {
+        int64_t i = at / n % n, j = at % n;
+        if (!is_in_triangle(o, i, j)) memset(element_of(c, at), 0xff, size);
+        if (i == j && hermitian && gl_dtype_is_complex(c->view.dtype))
+            memset((char *)element_of(c, at) + size / 2, 0xff, size / 2);
+    }
+}
+
+static void test_update(bool hermitian) {
+    int64_t batch = 1 + random_below(3), n = any_side(), k = any_side(), wrong = 0;
+    operand x = any_operand(any_inexact_type(), INPUT_LAYOUTS, batch, n, k);
+    bool is_complex = gl_dtype_is_complex(x.view.dtype), in_place = random_below(2);
+    gl_dtype type = is_complex ? random_complex_type() : random_type();
+    gl_options o = {.kernel = random_below(4) ? NULL : "reference"};
+    o.trans_a = random_below(2), o.lower = random_below(2);
+    if (is_complex && !hermitian) o.alpha_imag = 0.5, o.beta_imag = -0.25;
+
+    operand old = any_operand(type, OUTPUT_LAYOUTS, batch, n, n);
+    operand new = poisoned(type, (layout)random_below(OUTPUT_LAYOUTS), batch, n, n);
+    poison_the_rest(&old, &o, hermitian);
+    for (int64_t at = 0; at < size_of(&old) && in_place; at++)
+        memcpy(element_of(&new, at), element_of(&old, at), gl_dtype_size(type));
+    gl_array a = o.trans_a ? transposed(array_of(&x)) : array_of(&x), out = array_of(&new);
+    gl_array c = in_place ? out : array_of(&old);
+    CHECK((hermitian ? gl_herk : gl_syrk)(alpha, &a, beta, &c, &out, &o) == GL_OK);
+
+    for (int64_t at = 0; at < size_of(&new); at++) {
+        int64_t h = at / n / n, i = at / n % n, j = at % n;
+        if (!is_in_triangle(&o, i, j)) continue;
+        bool is_real = hermitian && i == j;
+        double complex before = get_complex(&old, h, i, j), got = get_complex(&new, h, i, j);
+        sum exact = {0};
+        add(&exact, __builtin_complex(beta, o.beta_imag) * (is_real ? creal(before) : before));
+        for (int64_t l = 0; l < k; l++) {
+            double complex left = get_complex(&x, h, i, l), right = get_complex(&x, h, j, l);
+            if (hermitian)
+                left = o.trans_a ? conj(left) : left, right = o.trans_a ? right : conj(right);
+            add(&exact, __builtin_complex(alpha, o.alpha_imag) * left * right);
+        }
+        wrong += !is_near(got, exact, k, gl_sum_dtype(a.dtype, a.dtype), type) ||
+                 (is_real && cimag(got) != 0);
+        memset(element_of(&new, at), 0xff, gl_dtype_size(type));
+    }
+    CHECK(wrong == 0 && is_poisoned(&new));
+    free(x.memory), free(old.memory), free(new.memory);
+}
+
 static void test_convert(void) {
     operand from = any_input(1 + random_below(3), any_side(), any_side());
     operand to = any_output(from.batch, from.rows, from.cols);
@@ -213,6 +329,17 @@ static void test_what_is_not_read(void) {
           GL_OK);
 }
 
+static void test_conversion_to_complex(void) {
+    double x[] = {1, -2};
+    float y[4];
+    gl_array to = {y, GL_C64, 1, .shape = {2}};
+    CHECK(gl_convert(&(gl_array){x, GL_F64, 1, .shape = {2}}, &to, NULL) == GL_OK);
+    CHECK(HOLDS(y, 1, 0, -2, 0));
+    to.shape[0] = 1;
+    CHECK(gl_convert(&(gl_array){x, GL_C128, 1, .shape = {1}}, &to, NULL) == GL_OK);
+    CHECK(HOLDS(y, 1, -2));
+}
+
 static void test_overlap(void) {
     float x[] = {1, 2, 3, 4};
     gl_array *square = F32(x, 2, 2, 2);
@@ -220,12 +347,17 @@ static void test_overlap(void) {
     CHECK(HOLDS(x, 8, 12, 18, 26));
     CHECK(gl_convert(F32(x, 1, 3), F32(x + 1, 1, 3), NULL) == GL_OK);
     CHECK(HOLDS(x, 8, 8, 12, 18));
+    CHECK(gl_syrk(1, square, 0, NULL, square, NULL) == GL_OK);
+    CHECK(HOLDS(x, 128, 240, 12, 468));
 }
 
 int main(void) {
     for (int round = 0; round < 300; round++)
         test_gemm(), test_gemm_list(), test_symv(), test_convert();
+    for (int round = 0; round < 150; round++)
+        test_complex_gemm(), test_update(false), test_update(true);
     test_integers();
+    test_conversion_to_complex();
     test_dense_layouts();
     test_shapes_of_matmul();
     test_what_is_not_read();

@@ -28,6 +28,8 @@ static bool is_untouched(void) {
 static gl_status gemm(void) { return gl_gemm(1, a, b, 1, c, out, &o); }
 static gl_status list(void) { return gl_gemm_list(2, 1, a, b, 1, c, out, &o); }
 static gl_status symv(void) { return gl_symv(1, a, b, 1, c, out, &o); }
+static gl_status syrk(void) { return gl_syrk(1, a, 1, c, out, &o); }
+static gl_status herk(void) { return gl_herk(1, a, 1, c, out, &o); }
 static gl_status convert(void) { return gl_convert(a, out, &o); }
 
 static void expect(gl_status wanted, const char *words, gl_status got, int line) {
@@ -76,7 +78,8 @@ static void test_operation(gl_status (*call)(void)) {
     reset();
     int last = call == list;
     test_array(call, &a[last]), test_array(call, &out[last]);
-    if (call != convert) test_array(call, &b[last]), test_array(call, &c[last]);
+    if (call != convert) test_array(call, &c[last]);
+    if (call != convert && call != syrk && call != herk) test_array(call, &b[last]);
 
     BAD_VALUE("overlap", set_strides(&out[last], 0, 1), call());
     BAD_VALUE("overlap", set_strides(&out[last], 2, 1), call());
@@ -85,7 +88,7 @@ static void test_operation(gl_status (*call)(void)) {
     BAD_VALUE("precision", o.precision = (gl_precision)-1, call());
     BAD_VALUE("kernel", o.kernel = "fastest", call());
     BAD_VALUE("kernel", o.kernel = "cublas", o.place = GL_ON_CPU, call());
-    BAD_VALUE("reserved", o.reserved[31] = 1, call());
+    BAD_VALUE("reserved", o.reserved[28] = 1, call());
     BAD_VALUE("release", o.allocator = &(gl_allocator){.allocate = no_memory}, call());
     BAD_VALUE("release", o.host_allocator = &(gl_allocator){.allocate = no_memory}, call());
     BAD_VALUE("reserved", o.allocator = &(gl_allocator){.reserved = {1}}, call());
@@ -95,15 +98,36 @@ static void test_operation(gl_status (*call)(void)) {
 /* NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange) */
 
 static void test_options_of_other_operations(gl_status (*call)(void)) {
-    if (call != symv) BAD_VALUE("lower", o.lower = true, call());
+    if (call == gemm || call == list || call == convert) BAD_VALUE("lower", o.lower = true, call());
     if (call == gemm || call == list) return;
-    BAD_VALUE("trans_a", o.trans_a = true, call());
     BAD_VALUE("trans_b", o.trans_b = true, call());
     BAD_VALUE("trans_c", o.trans_c = true, call());
+    BAD_VALUE("conj_a", o.conj_a = true, call());
+    BAD_VALUE("conj_b", o.conj_b = true, call());
     BAD_VALUE("iterated", o.iterated = true, call());
     BAD_VALUE("bias", o.bias = c, call());
     BAD_VALUE("activation", o.activation = GL_RELU, call());
+    if (call == syrk) return;
+    BAD_VALUE("alpha_imag", o.alpha_imag = 1, call());
+    BAD_VALUE("beta_imag", o.beta_imag = 1, call());
+    if (call == herk) return;
+    BAD_VALUE("trans_a", o.trans_a = true, call());
     BAD_VALUE("precision", o.precision = GL_PRECISION_TF32, call());
+}
+
+/* A broadcast element, so that it fits the memory of a real array. */
+static void make_complex(gl_array *x) { x->dtype = GL_C64, set_strides(x, 0, 0); }
+
+static void test_complex_needs_a_complex_result(void) {
+    BAD_TYPE("a is complex", make_complex(a), gemm());
+    BAD_TYPE("b is complex", make_complex(&b[1]), list());
+    BAD_TYPE("c is complex", make_complex(c), syrk());
+    BAD_TYPE("a is complex", make_complex(a), herk());
+    BAD_TYPE("alpha is complex", o.alpha_imag = 1, gemm());
+    BAD_TYPE("beta is complex", o.beta_imag = 1, syrk());
+    BAD_TYPE("complex", make_complex(a), convert());
+    BAD_TYPE("activation", out->dtype = GL_C64, o.activation = GL_RELU, gemm());
+    BAD_TYPE("real", out->dtype = GL_C64, symv());
 }
 
 static void test_missing_operands(void) {
@@ -114,6 +138,9 @@ static void test_missing_operands(void) {
     BAD_VALUE("a is a null", gl_gemm_list(2, 1, NULL, b, 0, NULL, out, NULL));
     BAD_VALUE("x is a null", gl_symv(1, a, NULL, 0, NULL, out, NULL));
     BAD_VALUE("beta", gl_symv(1, a, b, 1, NULL, out, NULL));
+    BAD_VALUE("a is a null", gl_syrk(1, NULL, 0, NULL, out, NULL));
+    BAD_VALUE("out is a null", gl_herk(1, a, 0, NULL, NULL, NULL));
+    BAD_VALUE("beta", gl_syrk(1, a, 1, NULL, out, NULL));
     BAD_VALUE("x is a null", gl_convert(NULL, out, NULL));
 }
 
@@ -125,6 +152,8 @@ static void test_rules_of_each_operation(void) {
     BAD_VALUE("product 1", b[1].shape[0] = 2, list());
     BAD_VALUE("overlap", out[1].data = results + 8, list());
     BAD_VALUE("square", a->shape[0] = c->shape[0] = out->shape[0] = 2, symv());
+    BAD_VALUE("2 dimensions", a->ndim = 1, syrk());
+    BAD_VALUE("shape", a->shape[1] = 2, o.trans_a = true, herk());
     BAD_TYPE("int64", a->dtype = GL_I64, a->shape[0] = 1, out->dtype = GL_I32, convert());
 }
 
@@ -141,12 +170,13 @@ static void test_settings(void) {
 }
 
 int main(void) {
-    gl_status (*const calls[])(void) = {gemm, list, symv, convert};
+    gl_status (*const calls[])(void) = {gemm, list, symv, syrk, herk, convert};
     reset();
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 6; i++)
         test_operation(calls[i]), test_options_of_other_operations(calls[i]);
     test_missing_operands();
     test_rules_of_each_operation();
+    test_complex_needs_a_complex_result();
     test_settings();
     return check_result();
 }
