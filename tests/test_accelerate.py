@@ -300,7 +300,8 @@ def test_before_any_other_import_there_is_no_warning(run_python):
     printed = run_python(
         f"import os, sys; os.execv(sys.executable, [sys.executable, '-c', {code!r}])"
     )
-    assert printed.startswith("No GEMM was called from ") and "_multiarray_umath" in printed
+    assert printed.startswith("No GEMM, SYRK or HERK was called from ")
+    assert "_multiarray_umath" in printed
     assert ".so" not in printed and "Other routines are not counted" in printed
     assert printed.endswith("is out of reach.\ngemmlet took 0 of 0 calls\n")
 

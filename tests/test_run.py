@@ -238,7 +238,7 @@ def test_a_program_without_blas_is_told_so_after_its_own_output():
 
 def test_a_program_that_never_calls_its_blas():
     child = run("--report", caller())
-    assert "\nNo GEMM was called from the program.\n" in child.stderr
+    assert "\nNo GEMM, SYRK or HERK was called from the program.\n" in child.stderr
     assert totals(child.stderr) == [(0, 0)]
 
 

@@ -142,9 +142,8 @@ static void settle_conjugates(gl_request *r) {
 }
 
 /* A single real sum has nothing to agree with. */
-static gl_symmetry symmetry_of(const gl_request *r) {
-    const gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
-    if (!gl_multiplies(r) || !gl_tensors_mirror(a, b)) return GL_ASYMMETRIC;
+gl_symmetry gl_symmetry_of(const gl_tensor *a, const gl_tensor *b) {
+    if (length_from_end(a, 1) == 0 || !gl_tensors_mirror(a, b)) return GL_ASYMMETRIC;
     if (a->conj != b->conj) return GL_HERMITIAN;
     return length_from_end(a, 2) > 1 ? GL_SYMMETRIC : GL_ASYMMETRIC;
 }
@@ -178,7 +177,7 @@ gl_status gl_check_product(gl_request *r, const char *broken_rule) {
     }
     settle_scalars(r);
     settle_conjugates(r);
-    r->symmetry = symmetry_of(r);
+    r->symmetry = gl_symmetry_of(r->operands[GL_A], r->operands[GL_B]);
     return GL_OK;
 }
 

@@ -36,6 +36,9 @@ gl_status gl_check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t 
  * and `b`, in effect, at alpha = 0, where k becomes 0. Flags have become strides and conjugates. */
 gl_status gl_check_product(gl_request *r, const char *broken_rule);
 
+/* That of a product of two stacks of matrices, which has none if k is 0. */
+gl_symmetry gl_symmetry_of(const gl_tensor *a, const gl_tensor *b);
+
 /* Once the result has memory: makes `c`, `bias` and `out` of a product stacks of m x n matrices. */
 void gl_orient_request(gl_request *r);
 

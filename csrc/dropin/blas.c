@@ -1,4 +1,4 @@
-/* GEMM in the Fortran and C interfaces of a CPU's BLAS. */
+/* GEMM, SYRK and HERK in the Fortran and C interfaces of a CPU's BLAS. */
 #include <dlfcn.h>
 #include <stdlib.h>
 
@@ -34,10 +34,11 @@ static gl_verdict offer(const gl_blas_call *call, gl_blas_product *product) {
     product->c = product->out;
     const char *why = gl_make_offer(call, product, &offer);
     if (why) return gl_pass(why);
-    /* BLAS returns at once, without a write. */
-    if (offer.problem.k == 0 && product->beta == 1) return gl_pass("it changes nothing");
-    if (!call->always &&
-        (double)call->m * (double)call->n * (double)offer.problem.k < fewest_multiplications)
+    if (gl_changes_nothing(&offer, product)) return gl_pass(GL_NO_CHANGE);
+    double multiplications = (double)call->m * (double)call->n * (double)offer.problem.k *
+                             (gl_is_complex(&offer.problem) ? 4 : 1) *
+                             (product->triangle ? 0.5 : 1);
+    if (!call->always && multiplications < fewest_multiplications)
         return gl_pass("it is too small for a GPU");
     return gl_submit(&offer, false);
 }
@@ -47,29 +48,42 @@ static int64_t integer_by_value(gl_blas_call *call) {
     return *(const bool *)call->facts ? value : (int32_t)value;
 }
 
-static gl_verdict handle_cblas(gl_blas_call *call) {
-    enum { ROW_MAJOR = 101, COLUMN_MAJOR, PLAIN = 111, TRANSPOSED, CONJUGATED };
-    gl_argument_list *list = &call->arguments;
-    int order = (int)gl_next(list), trans_a = (int)gl_next(list), trans_b = (int)gl_next(list);
-    call->m = integer_by_value(call);
-    call->n = integer_by_value(call);
-    call->k = integer_by_value(call);
-    if (order < ROW_MAJOR || order > COLUMN_MAJOR || gl_min(trans_a, trans_b) < PLAIN ||
-        gl_max(trans_a, trans_b) > CONJUGATED)
-        return gl_pass(GL_ILLEGAL);
+static void matrix_by_value(gl_blas_call *call, bool by_rows, gl_blas_matrix *x) {
+    x->data = (void *)gl_next(&call->arguments);
+    x->ld = integer_by_value(call);
+    x->by_rows = by_rows;
+}
 
-    bool by_rows = order == ROW_MAJOR, single = call->routine->dtype == GL_F32;
-    const gl_registers *r = list->registers;
-    gl_blas_product product = {.a.by_rows = by_rows == (trans_a == PLAIN),
-                               .b.by_rows = by_rows == (trans_b == PLAIN),
-                               .out.by_rows = by_rows,
-                               .alpha = single ? r->floats[0].f32 : r->floats[0].f64,
-                               .beta = single ? r->floats[1].f32 : r->floats[1].f64};
-    gl_blas_matrix *matrices[] = {&product.a, &product.b, &product.out};
-    for (int i = 0; i < 3; i++) {
-        matrices[i]->data = (void *)gl_next(list);
-        matrices[i]->ld = integer_by_value(call);
-    }
+/* CBLAS passes a real scalar by value, and a complex one by address. */
+static const void *cblas_scalar(gl_blas_call *call, gl_dtype dtype, int index) {
+    return gl_dtype_is_complex(dtype) ? (const void *)gl_next(&call->arguments)
+                                      : &call->arguments.registers->floats[index];
+}
+
+static gl_verdict handle_cblas(gl_blas_call *call) {
+    enum { ROW_MAJOR = 101, COLUMN_MAJOR, PLAIN = 111, UPPER = 121 };
+    const gl_routine *routine = call->routine;
+    gl_argument_list *list = &call->arguments;
+    bool is_gemm = !routine->symmetry;
+    int64_t order = (int32_t)gl_next(list);
+    int64_t first = (int64_t)(int32_t)gl_next(list) - (is_gemm ? PLAIN : UPPER - GL_UPPER);
+    int64_t second = (int64_t)(int32_t)gl_next(list) - PLAIN;
+    call->m = integer_by_value(call);
+    call->n = is_gemm ? integer_by_value(call) : call->m;
+    call->k = integer_by_value(call);
+
+    gl_blas_product product = {0};
+    gl_dtype scalars = gl_scalar_dtype(routine, routine->dtype);
+    const void *alpha = cblas_scalar(call, scalars, 0);
+    matrix_by_value(call, order == ROW_MAJOR, &product.a);
+    if (is_gemm) matrix_by_value(call, order == ROW_MAJOR, &product.b);
+    const void *beta = cblas_scalar(call, scalars, 1);
+    matrix_by_value(call, order == ROW_MAJOR, &product.out);
+    if (order < ROW_MAJOR || order > COLUMN_MAJOR || !alpha || !beta ||
+        !gl_apply_options(routine, first, second, &product))
+        return gl_pass(GL_ILLEGAL);
+    product.alpha = gl_scalar_at(alpha, scalars);
+    product.beta = gl_scalar_at(beta, scalars);
     return offer(call, &product);
 }
 
@@ -77,49 +91,67 @@ static int64_t integer_at(const gl_blas_call *call, const void *address) {
     return *(const bool *)call->facts ? *(const int64_t *)address : *(const int32_t *)address;
 }
 
-static double number_at(const gl_blas_call *call, const void *address) {
-    return call->routine->dtype == GL_F32 ? *(const float *)address : *(const double *)address;
+/* These two return -1 for a letter that BLAS does not know. */
+static int operation_at(const char *letter) {
+    int lower = *letter | 0x20;
+    return lower == 'n'   ? GL_AS_STORED
+           : lower == 't' ? GL_TRANSPOSED
+           : lower == 'c' ? GL_ADJOINT
+                          : -1;
 }
 
-/* Returns false for a letter that BLAS does not know. */
-static bool read_letter(const char *letter, bool *transposed) {
+static int triangle_at(const char *letter) {
     int lower = *letter | 0x20;
-    *transposed = lower != 'n';
-    return lower == 'n' || lower == 't' || lower == 'c';
+    return lower == 'u' ? GL_UPPER : lower == 'l' ? GL_LOWER : -1;
 }
 
 static gl_verdict handle_fortran(gl_blas_call *call) {
-    enum { TRANS_A, TRANS_B, M, N, K, ALPHA, A, LDA, B, LDB, BETA, C, LDC, ARGUMENTS };
+    enum { FIRST, SECOND, M, N, K, ALPHA, A, LDA, B, LDB, BETA, C, LDC, ARGUMENTS };
+    const gl_routine *routine = call->routine;
     const void *at[ARGUMENTS];
     for (int i = 0; i < ARGUMENTS; i++) {
-        at[i] = (void *)gl_next(&call->arguments);
+        int repeats = !routine->symmetry ? 0 : i == N ? M : i == B ? A : i == LDB ? LDA : 0;
+        at[i] = repeats ? at[repeats] : (void *)gl_next(&call->arguments);
         if (!at[i] && i != A && i != B && i != C) return gl_pass(GL_ILLEGAL);
     }
     call->m = integer_at(call, at[M]);
     call->n = integer_at(call, at[N]);
     call->k = integer_at(call, at[K]);
+    gl_dtype scalars = gl_scalar_dtype(routine, routine->dtype);
     gl_blas_product product = {.a = {at[A], .ld = integer_at(call, at[LDA])},
                                .b = {at[B], .ld = integer_at(call, at[LDB])},
                                .out = {at[C], .ld = integer_at(call, at[LDC])},
-                               .alpha = number_at(call, at[ALPHA]),
-                               .beta = number_at(call, at[BETA])};
-    if (!read_letter(at[TRANS_A], &product.a.by_rows) ||
-        !read_letter(at[TRANS_B], &product.b.by_rows))
+                               .alpha = gl_scalar_at(at[ALPHA], scalars),
+                               .beta = gl_scalar_at(at[BETA], scalars)};
+    int first = routine->symmetry ? triangle_at(at[FIRST]) : operation_at(at[FIRST]);
+    if (!gl_apply_options(routine, first, operation_at(at[SECOND]), &product))
         return gl_pass(GL_ILLEGAL);
     return offer(call, &product);
 }
 
 /* clang-format off */
-#define NAMES(name, dtype)                                                                         \
-    {name "_", learn, handle_fortran, dtype, EITHER_WIDTH},                                        \
-    {name "_64_", learn, handle_fortran, dtype, WIDE},                                             \
-    {"scipy_" name "_", learn, handle_fortran, dtype, NARROW},                                     \
-    {"scipy_" name "_64_", learn, handle_fortran, dtype, WIDE},                                    \
-    {"cblas_" name, learn, handle_cblas, dtype, EITHER_WIDTH},                                     \
-    {"cblas_" name "_64", learn, handle_cblas, dtype, WIDE},                                       \
-    {"cblas_" name "64_", learn, handle_cblas, dtype, WIDE},                                       \
-    {"scipy_cblas_" name, learn, handle_cblas, dtype, NARROW},                                     \
-    {"scipy_cblas_" name "64_", learn, handle_cblas, dtype, WIDE}
+#define NAMES(name, dtype, symmetry)                                                               \
+    {name "_", learn, handle_fortran, dtype, EITHER_WIDTH, symmetry},                              \
+    {name "_64_", learn, handle_fortran, dtype, WIDE, symmetry},                                   \
+    {"scipy_" name "_", learn, handle_fortran, dtype, NARROW, symmetry},                           \
+    {"scipy_" name "_64_", learn, handle_fortran, dtype, WIDE, symmetry},                          \
+    {"cblas_" name, learn, handle_cblas, dtype, EITHER_WIDTH, symmetry},                           \
+    {"cblas_" name "_64", learn, handle_cblas, dtype, WIDE, symmetry},                             \
+    {"cblas_" name "64_", learn, handle_cblas, dtype, WIDE, symmetry},                             \
+    {"scipy_cblas_" name, learn, handle_cblas, dtype, NARROW, symmetry},                           \
+    {"scipy_cblas_" name "64_", learn, handle_cblas, dtype, WIDE, symmetry}
 /* clang-format on */
 
-const gl_routine gl_blas_routines[] = {NAMES("sgemm", GL_F32), NAMES("dgemm", GL_F64), {0}};
+const gl_routine gl_blas_routines[] = {
+    NAMES("sgemm", GL_F32, GL_ASYMMETRIC),
+    NAMES("dgemm", GL_F64, GL_ASYMMETRIC),
+    NAMES("cgemm", GL_C64, GL_ASYMMETRIC),
+    NAMES("zgemm", GL_C128, GL_ASYMMETRIC),
+    NAMES("ssyrk", GL_F32, GL_SYMMETRIC),
+    NAMES("dsyrk", GL_F64, GL_SYMMETRIC),
+    NAMES("csyrk", GL_C64, GL_SYMMETRIC),
+    NAMES("zsyrk", GL_C128, GL_SYMMETRIC),
+    NAMES("cherk", GL_C64, GL_HERMITIAN),
+    NAMES("zherk", GL_C128, GL_HERMITIAN),
+    {0},
+};

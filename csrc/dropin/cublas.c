@@ -1,4 +1,4 @@
-/* cuBLAS's GEMM and SYMV. */
+/* cuBLAS's GEMM, SYRK, HERK and SYMV. */
 #include "dropin/cublas.h"
 
 #include <dlfcn.h>
@@ -12,13 +12,18 @@ enum {
     COMPUTED = 8, /* a compute type and an algorithm come last */
 };
 
-static const cudaDataType cuda_types[] = {
-    [GL_F32] = CUDA_R_32F, [GL_F64] = CUDA_R_64F, [GL_F16] = CUDA_R_16F, [GL_BF16] = CUDA_R_16BF};
+#define UNKNOWN_TYPES "gemmlet does not have these types"
+
+static const cudaDataType cuda_types[] = {[GL_F32] = CUDA_R_32F, [GL_F64] = CUDA_R_64F,
+                                          [GL_F16] = CUDA_R_16F, [GL_BF16] = CUDA_R_16BF,
+                                          [GL_C64] = CUDA_C_32F, [GL_C128] = CUDA_C_64F};
+
+cudaDataType gl_cuda_type(gl_dtype dtype) { return cuda_types[dtype]; }
 
 static bool read_type(cudaDataType type, gl_dtype *dtype) {
     for (size_t i = 0; i < sizeof cuda_types / sizeof *cuda_types; i++) {
         *dtype = (gl_dtype)i;
-        if (cuda_types[i] == type) return true;
+        if (cuda_types[i] == type && gl_dtype_is_inexact(*dtype)) return true;
     }
     return false;
 }
@@ -35,7 +40,7 @@ __attribute__((constructor)) static void read_environment(void) {
 
 const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute,
                                  const cudaDataType types[3], gl_blas_product *product) {
-    const char *unknown = "gemmlet does not have these types";
+    const char *unknown = UNKNOWN_TYPES;
     gl_dtype in, out;
     call->type = "other";
     if (!read_type(types[0], &in) || types[1] != types[0] || !read_type(types[2], &out))
@@ -44,17 +49,20 @@ const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute
     product->a.dtype = product->b.dtype = in;
     product->c.dtype = product->out.dtype = product->bias.dtype = out;
     product->precision = unasked;
+    gl_dtype part = gl_part_dtype(in);
     switch (compute) {
     case CUBLAS_COMPUTE_16F:
         product->precision = GL_PRECISION_HALF;
         return in == GL_F16 && out == in ? 0 : unknown;
-    case CUBLAS_COMPUTE_32F: return in != GL_F64 && (out == in || out == GL_F32) ? 0 : unknown;
+    case CUBLAS_COMPUTE_32F:
+        return part != GL_F64 && (out == in || (gl_dtype_is_half(in) && out == GL_F32)) ? 0
+                                                                                        : unknown;
     case CUBLAS_COMPUTE_32F_FAST_16F:
     case CUBLAS_COMPUTE_32F_FAST_16BF:
     case CUBLAS_COMPUTE_32F_FAST_TF32:
         product->precision = compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? asked : GL_PRECISION_TF32;
-        return in == GL_F32 && out == in ? 0 : unknown;
-    case CUBLAS_COMPUTE_64F: return in == GL_F64 && out == in ? 0 : unknown;
+        return part == GL_F32 && out == in ? 0 : unknown;
+    case CUBLAS_COMPUTE_64F: return part == GL_F64 && out == in ? 0 : unknown;
     case CUBLAS_COMPUTE_16F_PEDANTIC:
     case CUBLAS_COMPUTE_32F_PEDANTIC:
     case CUBLAS_COMPUTE_64F_PEDANTIC: return "pedantic math was asked for";
@@ -62,21 +70,20 @@ const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute
     }
 }
 
-static double scalar_at(cublasComputeType_t compute, const void *address) {
-    if (compute == CUBLAS_COMPUTE_64F) return *(const double *)address;
-    if (compute != CUBLAS_COMPUTE_16F) return *(const float *)address;
+static gl_blas_scalar scalar_at(const void *address, gl_dtype dtype) {
+    if (dtype != GL_F16) return gl_scalar_at(address, dtype);
     int bits = *(const uint16_t *)address, exponent = bits >> 10 & 31, fraction = bits & 1023;
     double size = exponent == 31 ? (fraction ? __builtin_nan("") : __builtin_inf())
                   : exponent     ? (1024 + fraction) * (double)(1 << exponent) * 0x1p-25
                                  : fraction * 0x1p-24;
-    return bits >> 15 ? -size : size;
+    return (gl_blas_scalar){.real = bits >> 15 ? -size : size};
 }
 
-const char *gl_read_cublas_scalars(cublasComputeType_t compute, const void *alpha, const void *beta,
+const char *gl_read_cublas_scalars(gl_dtype dtype, const void *alpha, const void *beta,
                                    gl_blas_product *product) {
     if (!alpha || !beta) return GL_ILLEGAL;
-    product->alpha = scalar_at(compute, alpha);
-    product->beta = scalar_at(compute, beta);
+    product->alpha = scalar_at(alpha, dtype);
+    product->beta = scalar_at(beta, dtype);
     return 0;
 }
 
@@ -143,38 +150,44 @@ static cudaDataType next_matrix(gl_blas_call *call, gl_blas_matrix *x) {
 }
 
 static cublasComputeType_t own_compute_type(const gl_routine *routine) {
-    return routine->dtype == GL_F64   ? CUBLAS_COMPUTE_64F
-           : routine->dtype == GL_F16 ? CUBLAS_COMPUTE_16F
-                                      : CUBLAS_COMPUTE_32F;
+    return gl_part_dtype(routine->dtype) == GL_F64 ? CUBLAS_COMPUTE_64F
+           : routine->dtype == GL_F16              ? CUBLAS_COMPUTE_16F
+                                                   : CUBLAS_COMPUTE_32F;
 }
 
-static gl_verdict handle_gemm(gl_blas_call *call) {
+static gl_verdict handle_product(gl_blas_call *call) {
+    const gl_routine *routine = call->routine;
     gl_argument_list *list = &call->arguments;
-    unsigned form = call->routine->form;
+    unsigned form = routine->form;
+    bool is_gemm = !routine->symmetry;
     cublasHandle_t handle = (cublasHandle_t)gl_next(list);
-    int32_t trans_a = (int32_t)gl_next(list), trans_b = (int32_t)gl_next(list);
+    int32_t first = (int32_t)gl_next(list), second = (int32_t)gl_next(list);
+    if (!is_gemm)
+        first = first == CUBLAS_FILL_MODE_UPPER   ? GL_UPPER
+                : first == CUBLAS_FILL_MODE_LOWER ? GL_LOWER
+                                                  : GL_WHOLE;
     call->m = next_integer(call);
-    call->n = next_integer(call);
+    call->n = is_gemm ? next_integer(call) : call->m;
     call->k = next_integer(call);
-    gl_blas_product product = {.a.by_rows = trans_a != CUBLAS_OP_N,
-                               .b.by_rows = trans_b != CUBLAS_OP_N};
+    gl_blas_product product = {0};
     cudaDataType types[3];
     const void *alpha = (void *)gl_next(list);
     types[0] = next_matrix(call, &product.a);
-    types[1] = next_matrix(call, &product.b);
+    types[1] = is_gemm ? next_matrix(call, &product.b) : types[0];
     const void *beta = (void *)gl_next(list);
     types[2] = next_matrix(call, &product.out);
-    product.c = product.out;
     if (form & BATCHED) call->batch = next_integer(call);
     cublasComputeType_t compute =
-        form & COMPUTED ? (cublasComputeType_t)gl_next(list) : own_compute_type(call->routine);
+        form & COMPUTED ? (cublasComputeType_t)gl_next(list) : own_compute_type(routine);
     int32_t algorithm = form & COMPUTED ? (int32_t)gl_next(list) : CUBLAS_GEMM_DEFAULT;
 
     cublasMath_t math = CUBLAS_DEFAULT_MATH;
     if (handle) ((const getters *)call->facts)->math_mode(handle, &math);
     const gl_blas_matrix *a = &product.a, *b = &product.b, *out = &product.out;
+    /* With the rest, the addresses of the factors decide whether the product is symmetric. */
     int64_t settings = (uint8_t)types[0] | (uint8_t)types[2] << 8 | (uint8_t)compute << 16 |
-                       a->by_rows << 24 | b->by_rows << 25 | (int64_t)(uint8_t)math << 32;
+                       (first & 3) << 24 | (second & 3) << 26 | (a->data == b->data) << 28 |
+                       (int64_t)(uint8_t)math << 32;
     int64_t words[] = {
         (intptr_t)handle, settings,    call->m,   call->n,
         call->k,          call->batch, a->ld,     b->ld,
@@ -183,14 +196,19 @@ static gl_verdict handle_gemm(gl_blas_call *call) {
 
     gl_offer offer;
     cudaStream_t stream;
+    product.c = product.out;
     const char *why = gl_read_cublas_types(call, compute, types, &product);
-    if (!gl_is_cublas_operation(trans_a) || !gl_is_cublas_operation(trans_b)) why = GL_ILLEGAL;
+    gl_dtype scalars = gl_cublas_scalar_dtype(routine, compute, out->dtype);
+    if (!why && (form & (TYPED | COMPUTED)) == TYPED && scalars != routine->dtype)
+        why = UNKNOWN_TYPES;
+    if (!gl_apply_options(routine, first, second, &product)) why = GL_ILLEGAL;
     if (!why && algorithm != CUBLAS_GEMM_DEFAULT && algorithm != CUBLAS_GEMM_DEFAULT_TENSOR_OP)
         why = "one of cuBLAS's algorithms was asked for";
     if (why || (why = read_handle(call->facts, handle, &product.precision, &stream)) ||
-        (why = gl_read_cublas_scalars(compute, alpha, beta, &product)) ||
+        (why = gl_read_cublas_scalars(scalars, alpha, beta, &product)) ||
         (why = gl_make_offer(call, &product, &offer)))
         return gl_pass(why);
+    if (!is_gemm && gl_changes_nothing(&offer, &product)) return gl_pass(GL_NO_CHANGE);
     offer.stream = stream;
     return gl_submit_to_gpu(call, &offer);
 }
@@ -230,7 +248,7 @@ static gl_verdict handle_symv(gl_blas_call *call) {
         gl_read_cublas_types(call, compute, (cudaDataType[]){type, type, type}, &product);
     if (triangle != CUBLAS_FILL_MODE_LOWER && triangle != CUBLAS_FILL_MODE_UPPER) why = GL_ILLEGAL;
     if (why || (why = read_handle(call->facts, handle, &product.precision, &stream)) ||
-        (why = gl_read_cublas_scalars(compute, alpha, beta, &product)) ||
+        (why = gl_read_cublas_scalars(call->routine->dtype, alpha, beta, &product)) ||
         (why = gl_make_offer(call, &product, &offer)))
         return gl_pass(why);
     if (x_step < 0) reverse(&offer.problem.b, call->m);
@@ -242,22 +260,35 @@ static gl_verdict handle_symv(gl_blas_call *call) {
 }
 
 /* clang-format off */
-#define BOTH_WIDTHS(name, handle, dtype, form)                                                     \
-    {"cublas" name, learn, handle, dtype, form},                                                   \
-    {"cublas" name "_64", learn, handle, dtype, (form) | WIDE}
+#define BOTH_WIDTHS(name, handle, dtype, form, symmetry)                                           \
+    {"cublas" name, learn, handle, dtype, form, symmetry},                                         \
+    {"cublas" name "_64", learn, handle, dtype, (form) | WIDE, symmetry}
 /* clang-format on */
+#define GEMM(name, dtype, form) BOTH_WIDTHS(name, handle_product, dtype, form, GL_ASYMMETRIC)
+#define UPDATE(name, dtype, symmetry) BOTH_WIDTHS(name, handle_product, dtype, 0, symmetry)
 
 const gl_routine gl_cublas_routines[] = {
-    BOTH_WIDTHS("Sgemm_v2", handle_gemm, GL_F32, 0),
-    BOTH_WIDTHS("Dgemm_v2", handle_gemm, GL_F64, 0),
-    BOTH_WIDTHS("Hgemm", handle_gemm, GL_F16, 0),
-    BOTH_WIDTHS("SgemmStridedBatched", handle_gemm, GL_F32, BATCHED),
-    BOTH_WIDTHS("DgemmStridedBatched", handle_gemm, GL_F64, BATCHED),
-    BOTH_WIDTHS("HgemmStridedBatched", handle_gemm, GL_F16, BATCHED),
-    BOTH_WIDTHS("SgemmEx", handle_gemm, GL_F32, TYPED),
-    BOTH_WIDTHS("GemmEx", handle_gemm, GL_F32, TYPED | COMPUTED),
-    BOTH_WIDTHS("GemmStridedBatchedEx", handle_gemm, GL_F32, BATCHED | TYPED | COMPUTED),
-    BOTH_WIDTHS("Ssymv_v2", handle_symv, GL_F32, 0),
-    BOTH_WIDTHS("Dsymv_v2", handle_symv, GL_F64, 0),
+    GEMM("Sgemm_v2", GL_F32, 0),
+    GEMM("Dgemm_v2", GL_F64, 0),
+    GEMM("Hgemm", GL_F16, 0),
+    GEMM("Cgemm_v2", GL_C64, 0),
+    GEMM("Zgemm_v2", GL_C128, 0),
+    GEMM("SgemmStridedBatched", GL_F32, BATCHED),
+    GEMM("DgemmStridedBatched", GL_F64, BATCHED),
+    GEMM("HgemmStridedBatched", GL_F16, BATCHED),
+    GEMM("CgemmStridedBatched", GL_C64, BATCHED),
+    GEMM("ZgemmStridedBatched", GL_C128, BATCHED),
+    GEMM("SgemmEx", GL_F32, TYPED),
+    GEMM("CgemmEx", GL_C64, TYPED),
+    GEMM("GemmEx", GL_F32, TYPED | COMPUTED),
+    GEMM("GemmStridedBatchedEx", GL_F32, BATCHED | TYPED | COMPUTED),
+    UPDATE("Ssyrk_v2", GL_F32, GL_SYMMETRIC),
+    UPDATE("Dsyrk_v2", GL_F64, GL_SYMMETRIC),
+    UPDATE("Csyrk_v2", GL_C64, GL_SYMMETRIC),
+    UPDATE("Zsyrk_v2", GL_C128, GL_SYMMETRIC),
+    UPDATE("Cherk_v2", GL_C64, GL_HERMITIAN),
+    UPDATE("Zherk_v2", GL_C128, GL_HERMITIAN),
+    BOTH_WIDTHS("Ssymv_v2", handle_symv, GL_F32, 0, GL_ASYMMETRIC),
+    BOTH_WIDTHS("Dsymv_v2", handle_symv, GL_F64, 0, GL_ASYMMETRIC),
     {0},
 };

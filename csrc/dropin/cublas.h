@@ -5,6 +5,15 @@
 
 #include "dropin/routine.h"
 
+cudaDataType gl_cuda_type(gl_dtype dtype);
+
+/* The type of alpha and beta, in a product with this result. */
+static inline gl_dtype gl_cublas_scalar_dtype(const gl_routine *routine,
+                                              cublasComputeType_t compute, gl_dtype result) {
+    bool is_widened = gl_dtype_is_half(result) && compute != CUBLAS_COMPUTE_16F;
+    return is_widened ? GL_F32 : gl_scalar_dtype(routine, result);
+}
+
 /* Each of these returns null, or why the call must be passed on. */
 
 /* Sets the call's type and the product's types and precision. `types` are those of a, b and out. */
@@ -12,15 +21,11 @@ const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute
                                  const cudaDataType types[3], gl_blas_product *product);
 
 /* Sets alpha and beta from host memory. */
-const char *gl_read_cublas_scalars(cublasComputeType_t compute, const void *alpha, const void *beta,
+const char *gl_read_cublas_scalars(gl_dtype dtype, const void *alpha, const void *beta,
                                    gl_blas_product *product);
 
 #define GL_SCALARS_ON_GPU "alpha and beta are in GPU memory"
 #define GL_UNKNOWN_SETTING "it has a setting that gemmlet does not know"
-
-static inline bool gl_is_cublas_operation(int32_t operation) {
-    return operation >= CUBLAS_OP_N && operation <= CUBLAS_OP_C;
-}
 
 static inline int64_t gl_misalignment(const void *a, const void *b, const void *out) {
     return (int64_t)(((uintptr_t)a | (uintptr_t)b | (uintptr_t)out) % 16);

@@ -132,12 +132,14 @@ typedef struct {
     gl_blas_matrix matrix;
 } layout;
 
-static layout read_layout(descriptors *d, int which, bool transposed) {
+static layout read_layout(descriptors *d, int which, int32_t operation) {
+    bool transposed = operation != CUBLAS_OP_N;
     layout x = {(cudaDataType)OF_LAYOUT(TYPE, 4), OF_LAYOUT(ORDER, 4),
                 .batch = OF_LAYOUT(BATCH_COUNT, 4)};
     *(transposed ? &x.cols : &x.rows) = OF_LAYOUT(ROWS, 8);
     *(transposed ? &x.rows : &x.cols) = OF_LAYOUT(COLS, 8);
     x.matrix = (gl_blas_matrix){.by_rows = transposed != (x.order == CUBLASLT_ORDER_ROW),
+                                .conj = operation == CUBLAS_OP_C,
                                 .ld = OF_LAYOUT(LD, 8),
                                 .stride = x.batch > 1 ? OF_LAYOUT(STRIDED_BATCH_OFFSET, 8) : 0};
     return x;
@@ -145,16 +147,17 @@ static layout read_layout(descriptors *d, int which, bool transposed) {
 
 static const char *read_layouts(gl_blas_call *call, descriptors *d, layout x[MATRICES]) {
     int32_t trans_a = (int32_t)OF_OPERATION(TRANSA, 4), trans_b = (int32_t)OF_OPERATION(TRANSB, 4);
-    x[A] = read_layout(d, A, trans_a != CUBLAS_OP_N);
-    x[B] = read_layout(d, B, trans_b != CUBLAS_OP_N);
-    x[D] = read_layout(d, D, false);
-    x[C] = d->layouts[C] == d->layouts[D] ? x[D] : read_layout(d, C, false);
+    x[A] = read_layout(d, A, trans_a);
+    x[B] = read_layout(d, B, trans_b);
+    x[D] = read_layout(d, D, CUBLAS_OP_N);
+    x[C] = d->layouts[C] == d->layouts[D] ? x[D] : read_layout(d, C, CUBLAS_OP_N);
     call->m = x[A].rows;
     call->n = x[B].cols;
     call->k = x[A].cols;
     call->batch = x[D].batch;
-    bool fits = gl_is_cublas_operation(trans_a) && gl_is_cublas_operation(trans_b) &&
-                x[B].rows == call->k && x[C].type == x[D].type && x[C].order == x[D].order;
+    bool fits = gl_min(trans_a, trans_b) >= CUBLAS_OP_N &&
+                gl_max(trans_a, trans_b) <= CUBLAS_OP_C && x[B].rows == call->k &&
+                x[C].type == x[D].type && x[C].order == x[D].order;
     for (int which = A; which < MATRICES; which++) {
         if (x[which].order != CUBLASLT_ORDER_COL && x[which].order != CUBLASLT_ORDER_ROW)
             return GL_UNKNOWN_SETTING;
@@ -173,7 +176,7 @@ static const char *read_epilogue(descriptors *d, const layout *result, gl_blas_p
                           : activation == CUBLASLT_EPILOGUE_GELU ? GL_GELU
                                                                  : GL_IDENTITY;
     if ((!product->activation && epilogue != CUBLASLT_EPILOGUE_BIAS) ||
-        result->order != CUBLASLT_ORDER_COL)
+        result->order != CUBLASLT_ORDER_COL || gl_dtype_is_complex(product->out.dtype))
         return "gemmlet does not have its epilogue";
     if (activation == epilogue) return product->bias.data ? GL_ILLEGAL : 0;
     int64_t type = OF_OPERATION(BIAS_DATA_TYPE, 4);
@@ -197,14 +200,21 @@ static const char *read_product(gl_blas_call *call, descriptors *d,
     const char *of_types = gl_read_cublas_types(
         call, compute, (cudaDataType[]){x[A].type, x[B].type, x[D].type}, product);
     if (of_types || why) return of_types ? of_types : why;
-    cudaDataType scale = compute == CUBLAS_COMPUTE_64F   ? CUDA_R_64F
-                         : compute == CUBLAS_COMPUTE_16F ? CUDA_R_16F
-                                                         : CUDA_R_32F;
-    if (OF_OPERATION(SCALE_TYPE, 4) != scale) return GL_UNKNOWN_SETTING;
+    gl_dtype scalars = gl_cublas_scalar_dtype(call->routine, compute, product->out.dtype);
+    if (OF_OPERATION(SCALE_TYPE, 4) != gl_cuda_type(scalars)) return GL_UNKNOWN_SETTING;
     if (OF_OPERATION(POINTER_MODE, 4) != CUBLASLT_POINTER_MODE_HOST) return GL_SCALARS_ON_GPU;
     why = read_epilogue(d, &x[D], product);
     if (d->unreadable) return GL_ILLEGAL;
-    return why ? why : gl_read_cublas_scalars(compute, alpha, beta, product);
+    return why ? why : gl_read_cublas_scalars(scalars, alpha, beta, product);
+}
+
+/* With their layouts, this decides whether factors that start at one address mirror each other. */
+static int64_t likeness_of_factors(descriptors *d, bool is_batched) {
+    int64_t strides[2] = {0};
+    for (int which = A; which <= B && is_batched; which++)
+        strides[which] = OF_LAYOUT(STRIDED_BATCH_OFFSET, 8);
+    return (strides[A] == strides[B]) << 4 | (OF_OPERATION(TRANSA, 4) & 3) << 2 |
+           (OF_OPERATION(TRANSB, 4) & 3);
 }
 
 /* Each attribute costs a call, so layouts are compared as they lie in memory. What is left out
@@ -212,13 +222,15 @@ static const char *read_product(gl_blas_call *call, descriptors *d,
 static bool was_refused(gl_blas_call *call, intptr_t handle, descriptors *d,
                         const void *const data[MATRICES]) {
     const void *layouts[] = {d->layouts[A], d->layouts[B], d->layouts[D]};
-    int64_t words[3 * LAYOUT_WORDS + 2];
+    int64_t words[3 * LAYOUT_WORDS + 3];
     for (int i = 0; i < 3; i++) {
         if (!layouts[i] || !d->kinds->layouts_are_plain) return false;
         memcpy(words + i * LAYOUT_WORDS, layouts[i], sizeof(int64_t[LAYOUT_WORDS]));
     }
     words[3 * LAYOUT_WORDS] = handle + gl_misalignment(data[A], data[B], data[D]);
     words[3 * LAYOUT_WORDS + 1] = OF_OPERATION(COMPUTE_TYPE, 4) * 65536 + OF_OPERATION(EPILOGUE, 4);
+    words[3 * LAYOUT_WORDS + 2] =
+        data[A] == data[B] ? likeness_of_factors(d, (int32_t)words[LAYOUT_WORDS - 1] > 1) : -1;
     return gl_was_refused(call, words, sizeof words);
 }
 
@@ -245,4 +257,4 @@ static gl_verdict handle(gl_blas_call *call) {
     return gl_submit_to_gpu(call, &offer);
 }
 
-const gl_routine gl_cublaslt_routines[] = {{"cublasLtMatmul", learn, handle, GL_F32, 0}, {0}};
+const gl_routine gl_cublaslt_routines[] = {{"cublasLtMatmul", learn, handle, .dtype = GL_F32}, {0}};

@@ -91,14 +91,14 @@ static void write_table(gl_report *report) {
 
 static void write_silence(gl_report *report) {
     if (!gl_watched[0]) {
-        say(report, "Nothing can be intercepted so far: no loaded library imports GEMM from a BLAS "
-                    "or from cuBLAS.\n");
+        say(report, "Nothing can be intercepted so far: no loaded library imports GEMM, SYRK or "
+                    "HERK from a BLAS or from cuBLAS.\n");
     } else {
-        say(report, "No GEMM was called from ");
+        say(report, "No GEMM, SYRK or HERK was called from ");
         for (int i = 0; gl_watched[i]; i++)
             say(report, "%s%.*s", i ? ", " : "", (int)strcspn(gl_watched[i], "."), gl_watched[i]);
-        say(report, ".\nOther routines are not counted, such as NumPy's for x.T @ x, for a vector, "
-                    "or for complex numbers.\n");
+        say(report,
+            ".\nOther routines are not counted, such as NumPy's for a product with a vector.\n");
     }
     say(report, "A BLAS that is linked statically (as in PyTorch on the CPU), or found with dlsym "
                 "(as by JAX), is out of reach.\n");

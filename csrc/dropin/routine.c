@@ -6,14 +6,35 @@
 #include <stdio.h>
 #include <string.h>
 
+static bool apply(int64_t operation, gl_blas_matrix *x) {
+    x->by_rows ^= operation != GL_AS_STORED;
+    x->conj = operation == GL_ADJOINT;
+    return operation >= GL_AS_STORED && operation <= GL_ADJOINT;
+}
+
+bool gl_apply_options(const gl_routine *routine, int64_t first, int64_t second,
+                      gl_blas_product *product) {
+    if (!routine->symmetry) return apply(first, &product->a) && apply(second, &product->b);
+    if (first != GL_UPPER && first != GL_LOWER) return false;
+    product->triangle = (gl_triangle)first;
+    product->b = product->a;
+    int mirror = routine->symmetry == GL_HERMITIAN ? GL_ADJOINT : GL_TRANSPOSED;
+    if (second == GL_AS_STORED) return apply(mirror, &product->b);
+    return apply(second, &product->a) && (second == mirror || !gl_dtype_is_complex(routine->dtype));
+}
+
 static bool has_room(gl_blas_matrix x, int64_t rows, int64_t cols) {
     return x.ld >= gl_max(1, x.by_rows ? cols : rows);
 }
 
 static gl_matrix view(gl_blas_matrix x, int64_t batch, int64_t rows, int64_t cols) {
     int64_t rs = x.by_rows ? x.ld : 1, cs = x.by_rows ? 1 : x.ld;
-    return (gl_matrix){(void *)x.data, rows > 1 ? rs : 0, cols > 1 ? cs : 0,
-                       batch > 1 ? x.stride : 0, x.dtype};
+    return (gl_matrix){.data = (void *)x.data,
+                       .rs = rows > 1 ? rs : 0,
+                       .cs = cols > 1 ? cs : 0,
+                       .bs = batch > 1 ? x.stride : 0,
+                       .dtype = x.dtype,
+                       .conj = x.conj && gl_dtype_is_complex(x.dtype)};
 }
 
 const char *gl_make_offer(const gl_blas_call *call, const gl_blas_product *product,
@@ -23,8 +44,9 @@ const char *gl_make_offer(const gl_blas_call *call, const gl_blas_product *produ
         !has_room(product->c, m, n) || !has_room(product->out, m, n))
         return GL_ILLEGAL;
     if (m == 0 || n == 0 || batch == 0) return "the result is empty";
-    if (product->alpha == 0) k = 0;
-    if (!product->out.data || (product->beta != 0 && !product->c.data) ||
+    if (gl_scalar_is(product->alpha, 0)) k = 0;
+    bool adds = !gl_scalar_is(product->beta, 0);
+    if (!product->out.data || (adds && !product->c.data) ||
         (k > 0 && !(product->a.data && product->b.data)))
         return GL_ILLEGAL;
     double size = (double)batch * (double)m * (double)n * (double)gl_max(k, 1);
@@ -37,15 +59,19 @@ const char *gl_make_offer(const gl_blas_call *call, const gl_blas_product *produ
                          {.dtype = product->a.dtype},
                          {.dtype = product->b.dtype},
                          .epilogue = {.out = view(product->out, batch, m, n),
-                                      .alpha = k > 0 ? product->alpha : 0,
-                                      .beta = product->beta,
+                                      .alpha = k > 0 ? product->alpha.real : 0,
+                                      .alpha_imag = k > 0 ? product->alpha.imag : 0,
+                                      .beta = product->beta.real,
+                                      .beta_imag = product->beta.imag,
                                       .activation = product->activation},
-                         .precision = product->precision};
+                         .precision = product->precision,
+                         .symmetry = call->routine->symmetry,
+                         .triangle = product->triangle};
     if (k > 0) {
         p.a = view(product->a, batch, m, k);
         p.b = view(product->b, batch, k, n);
     }
-    if (product->beta != 0) p.epilogue.c = view(product->c, batch, m, n);
+    if (adds) p.epilogue.c = view(product->c, batch, m, n);
     if (product->bias.data) p.epilogue.bias = view(product->bias, batch, m, 1);
     *offer = (gl_offer){product->out.by_rows ? p : gl_gemm_transposed(&p), .always = call->always};
     return 0;

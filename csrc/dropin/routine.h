@@ -32,7 +32,8 @@ struct gl_routine {
     gl_verdict (*handle)(gl_blas_call *call);
 
     gl_dtype dtype;
-    unsigned form; /* flags that `handle` defines */
+    unsigned form;        /* flags that `handle` defines */
+    gl_symmetry symmetry; /* of SYRK and HERK, whose arguments are GEMM's without m and b */
 };
 
 /* Each list ends with a null name. */
@@ -52,16 +53,56 @@ typedef struct {
     const void *data;
     gl_dtype dtype;
     bool by_rows; /* once any transpose has been applied */
+    bool conj;    /* which a real type ignores */
     int64_t ld, stride;
 } gl_blas_matrix;
+
+typedef struct {
+    double real, imag;
+} gl_blas_scalar;
+
+/* The type of alpha and beta, which HERK keeps real. */
+static inline gl_dtype gl_scalar_dtype(const gl_routine *routine, gl_dtype result) {
+    return routine->symmetry == GL_HERMITIAN ? gl_part_dtype(result) : result;
+}
+
+/* Of a type whose parts are float32 or float64. */
+static inline gl_blas_scalar gl_scalar_at(const void *address, gl_dtype dtype) {
+    const float *narrow = address;
+    const double *wide = address;
+    return gl_part_dtype(dtype) == GL_F32
+               ? (gl_blas_scalar){narrow[0], dtype == GL_C64 ? narrow[1] : 0}
+               : (gl_blas_scalar){wide[0], dtype == GL_C128 ? wide[1] : 0};
+}
+
+static inline bool gl_scalar_is(gl_blas_scalar x, double real) {
+    return x.real == real && x.imag == 0;
+}
 
 /* out = activation(alpha * a @ b + beta * c + bias), where the bias has a value for each row. */
 typedef struct {
     gl_blas_matrix a, b, c, bias, out;
-    double alpha, beta;
+    gl_blas_scalar alpha, beta;
     gl_activation activation;
     gl_precision precision;
+    gl_triangle triangle;
 } gl_blas_product;
+
+/* What is done to a factor, in the order in which every interface numbers it. */
+enum { GL_AS_STORED, GL_TRANSPOSED, GL_ADJOINT };
+
+/* Applies a routine's first two options to factors that are stated as stored. GEMM's are what is
+ * done to `a` and to `b`. SYRK's and HERK's are a gl_triangle and what is done to `a`, from which
+ * `b` follows. Returns false if either is illegal. */
+bool gl_apply_options(const gl_routine *routine, int64_t first, int64_t second,
+                      gl_blas_product *product);
+
+/* Whether BLAS would return at once. It then leaves even the diagonal of HERK as it is. */
+static inline bool gl_changes_nothing(const gl_offer *offer, const gl_blas_product *product) {
+    return offer->problem.k == 0 && gl_scalar_is(product->beta, 1);
+}
+
+#define GL_NO_CHANGE "it changes nothing"
 
 /* Checks a product of the call's lengths by BLAS's rules, and states it in an offer. Returns null,
  * or why it must be passed on. */

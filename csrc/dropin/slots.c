@@ -52,7 +52,8 @@ static const gl_routine *routine_named(const char *name) {
         gl_cublaslt_routines,
 #endif
     };
-    if (name[0] != 'c' && name[0] != 'd' && name[0] != 's') return 0; /* as with most, by far */
+    if (name[0] != 'c' && name[0] != 'd' && name[0] != 's' && name[0] != 'z')
+        return 0; /* as with most, by far */
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         for (const gl_routine *routine = lists[i]; routine->name; routine++)
             if (routine->name[1] == name[1] && strcmp(routine->name, name) == 0) return routine;

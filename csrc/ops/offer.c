@@ -2,9 +2,11 @@
 
 #include <fenv.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/caller.h"
 #include "core/overlap.h"
+#include "cpu/threads.h"
 #include "cuda/work.h"
 #include "ops/staging.h"
 
@@ -14,7 +16,7 @@
 static const char *check_operands(gl_gemm_problem p, int device, gl_tensor tensors[GL_ROLES]) {
     for (int role = GL_OUT; role >= GL_A; role--) {
         gl_matrix x = *gl_gemm_operand(&p, role);
-        if (gl_max(gl_max(gl_abs(x.rs), gl_abs(x.cs)), x.bs) > INT64_MAX / 8 || x.bs < 0)
+        if (gl_max(gl_max(gl_abs(x.rs), gl_abs(x.cs)), x.bs) > INT64_MAX / 16 || x.bs < 0)
             return "its strides are out of range";
         gl_tensor *t = &tensors[role], *out = &tensors[GL_OUT];
         *t = gl_matrix_tensor(x, device, p.batch, gl_gemm_rows(&p, role), gl_gemm_cols(&p, role));
@@ -31,10 +33,40 @@ static const char *check_operands(gl_gemm_problem p, int device, gl_tensor tenso
 
 /* Host operands. */
 
+enum { BAND = 64 /* rows */ };
+
+/* Two square matrices with contiguous rows, each in a stack of one. */
+typedef struct {
+    gl_triangle triangle;
+    const gl_tensor *to, *from;
+} triangle_job;
+
+static void write_band(void *context, int64_t band, int worker) {
+    (void)worker;
+    const triangle_job *job = context;
+    int64_t n = job->to->shape[1], size = gl_dtype_size(job->to->dtype);
+    for (int64_t i = band * BAND; i < gl_min((band + 1) * BAND, n); i++) {
+        int64_t start = job->triangle == GL_UPPER ? i * size : 0;
+        size_t bytes = (size_t)((job->triangle == GL_UPPER ? n - i : i + 1) * size);
+        char *row = job->to->data + i * job->to->strides[1] + start;
+        if (job->from)
+            memcpy(row, job->from->data + i * job->from->strides[1] + start, bytes);
+        else
+            memset(row, 0, bytes);
+    }
+}
+
+/* Copies a triangle or, if `from` is null, clears it, which faults its pages in. */
+static gl_status write_triangle(gl_triangle triangle, const gl_tensor *to, const gl_tensor *from) {
+    return gl_parallel_for(gl_ceil_div(to->shape[1], BAND), gl_get_num_threads(), write_band,
+                           &(triangle_job){triangle, to, from});
+}
+
 /* BLAS cannot report a failure, so what a GPU adds to goes unchanged until the sum is complete. */
 static gl_status run_on_gpu(gl_call *call) {
     gl_tensor *out = call->requests->operands[GL_OUT], place = *out;
     bool adds = call->requests->operands[GL_C];
+    gl_triangle triangle = call->requests->triangle;
     if (adds) {
         gl_tensor_init(out, place.dtype, GL_CPU, place.ndim, place.shape);
         out->data = malloc((size_t)gl_tensor_nbytes(out));
@@ -45,24 +77,33 @@ static gl_status run_on_gpu(gl_call *call) {
     call->memory_cap = gl_max(gl_cuda_capped_room(call->queue.device), 1);
     call->queue.allocator = &gl_cuda_capped_allocator;
     call->queue.stream = GL_THREAD_STREAM;
-    gl_status status = gl_tensor_is_contiguous(out) ? gl_fault_in(out) : GL_OK;
+    gl_status status = triangle                       ? write_triangle(triangle, out, 0)
+                       : gl_tensor_is_contiguous(out) ? gl_fault_in(out)
+                                                      : GL_OK;
     if (status == GL_OK) status = gl_run_call(call);
-    if (status == GL_OK && adds) status = gl_copy(0, &place, &sum);
+    if (status == GL_OK && adds)
+        status = triangle ? write_triangle(triangle, &place, &sum) : gl_copy(0, &place, &sum);
     if (adds) free(sum.data);
     return status;
 }
 
 static gl_verdict take_on_host(const gl_offer *offer) {
     gl_tensor t[GL_ROLES];
-    const gl_epilogue *e = &offer->problem.epilogue;
-    const char *why = check_operands(offer->problem, GL_CPU, t);
+    const gl_gemm_problem *p = &offer->problem;
+    const gl_epilogue *e = &p->epilogue;
+    const char *why = check_operands(*p, GL_CPU, t);
     if (why) return gl_pass(why);
     gl_request request = {.operands = {&t[GL_A], &t[GL_B], e->c.data ? &t[GL_C] : 0, 0, &t[GL_OUT]},
                           .alpha = e->alpha,
                           .beta = e->beta,
                           .alpha_imag = e->alpha_imag,
-                          .beta_imag = e->beta_imag};
-    gl_call call = {&gl_op_gemm_batched, &request, 1, .queue.device = GL_ANY_DEVICE};
+                          .beta_imag = e->beta_imag,
+                          .lower = p->triangle == GL_LOWER};
+    if (p->triangle) t[GL_B] = t[GL_A];
+    const gl_operation *operation = !p->triangle                  ? &gl_op_gemm_batched
+                                    : p->symmetry == GL_HERMITIAN ? &gl_op_herk
+                                                                  : &gl_op_syrk;
+    gl_call call = {operation, &request, 1, .queue.device = GL_ANY_DEVICE};
     if (gl_prepare_call(&call) != GL_OK) return gl_pass("no GPU is available");
     if (call.queue.device != GL_CPU) {
         gl_status status = run_on_gpu(&call);
@@ -151,7 +192,7 @@ static gl_verdict launch(const gl_offer *offer, const gl_queue *q, any_plan *pla
     return (gl_verdict){"the GPU failed", .taken = !inputs_survive, .failed = !inputs_survive};
 }
 
-static gl_verdict on_gpu(const gl_offer *offer) {
+static gl_verdict take_on_gpu(const gl_offer *offer) {
     gl_queue q = {.allocator = &gl_cuda_capped_allocator};
     if (gl_cuda_current_device(&q.device) != GL_OK)
         return gl_pass("gemmlet cannot use this GPU; show_config() says why");
@@ -172,6 +213,16 @@ static gl_verdict on_gpu(const gl_offer *offer) {
     gl_verdict verdict = launch(offer, &q, &plan, summary);
     gl_cuda_leave(&q);
     return verdict;
+}
+
+static gl_verdict on_gpu(const gl_offer *offer) {
+    const gl_gemm_problem *p = &offer->problem;
+    gl_tensor t[GL_ROLES];
+    if (p->a.data != p->b.data || p->triangle || offer->is_symv || check_operands(*p, 0, t))
+        return take_on_gpu(offer);
+    gl_offer mirrored = *offer;
+    mirrored.problem.symmetry = gl_symmetry_of(&t[GL_A], &t[GL_B]);
+    return take_on_gpu(&mirrored);
 }
 
 /* The program sees none of our floating-point exceptions, and its signals interrupt nothing. */

@@ -5,7 +5,7 @@
 
 typedef struct {
     /* As in core/problem.h, except that nothing is known of its addresses, or of overlaps. The
-     * strides of `out` run along its rows. Its symmetry need be set only with a triangle. */
+     * strides of `out` run along its rows. Its symmetry is set only with a triangle. */
     gl_gemm_problem problem;
     bool is_symv; /* its triangle is `a` */
     bool always;  /* take it even if no gain is predicted */
@@ -20,7 +20,7 @@ typedef struct {
     const char *why; /* how it was taken, or why it was not; it lasts for good */
     bool taken;      /* if not, the original may run as though nothing had happened */
     bool failed;     /* after it had been taken, on a GPU */
-    bool lasts;      /* the same lengths, types and layouts would be passed on again */
+    bool lasts;      /* the same lengths, types, layouts and symmetry would be passed on again */
 } gl_verdict;
 
 static inline gl_verdict gl_pass(const char *why) { return (gl_verdict){.why = why}; }
