@@ -1,5 +1,5 @@
 """Time whole programs unchanged, with TF32, and under gl.accelerate(). It needs a GPU, PyTorch,
-transformers and CuPy."""
+transformers, CuPy and scikit-learn."""
 
 import argparse
 import json
@@ -67,6 +67,11 @@ def tiny_matrices(dtype):
     return (lambda: t @ t @ t.mT,) * 2
 
 
+def complex_product(dtype):
+    a, b = torch.view_as_complex(torch.randn(2, 4096, 4096, 2).to(dtype))
+    return (lambda: a @ b,) * 2
+
+
 def cupy_product(einsum, dtype):
     import cupy
 
@@ -79,6 +84,23 @@ def numpy_product(dtype):
     return (lambda: a @ b,) * 2
 
 
+def scikit_learn(fit, dtype):
+    x, weights = torch.randn(60_000, 2048).to(dtype), torch.randn(2048).to(dtype)
+    return (partial(fit, x.cpu().numpy(), (x @ weights).cpu().numpy()),) * 2
+
+
+def ridge(x, y):
+    from sklearn.linear_model import Ridge
+
+    return Ridge().fit(x, y).coef_
+
+
+def pca(x, y):
+    from sklearn.decomposition import PCA
+
+    return PCA(32, svd_solver="covariance_eigh").fit(x).explained_variance_
+
+
 @dataclass(frozen=True)
 class Program:
     name: str
@@ -87,6 +109,7 @@ class Program:
     dtype: str = "float32"
     has_tf32: bool = True
     charted: bool = True
+    is_slow: bool = False  # a step takes seconds, and needs no warm-up
 
 
 PROGRAMS = [
@@ -98,6 +121,18 @@ PROGRAMS = [
     Program("CuPy einsum, 8192³", partial(cupy_product, True), 3.5, has_tf32=False, charted=False),
     Program("NumPy a @ b, 6144³", numpy_product, 10, has_tf32=False),
     Program("NumPy a @ b, 6144³, float64", numpy_product, 10, "float64", False, False),
+    Program("complex64 a @ b, 4096³", complex_product, 3.5, charted=False),
+    *(
+        Program(
+            f"scikit-learn {name}, 60000 x 2048",
+            partial(scikit_learn, fit),
+            1.3,
+            has_tf32=False,
+            charted=False,
+            is_slow=True,
+        )
+        for name, fit in [("Ridge", ridge), ("PCA", pca)]
+    ),
     Program("BERT on one sentence", partial(bert, 1, 32), 0.98),
     Program("BERT in bfloat16", partial(bert, 64, 128), 0.98, "bfloat16", False, False),
     Program(
@@ -127,13 +162,14 @@ def seconds_of(step):
     return elapsed
 
 
-def in_turns(modes, measure, seconds):
+def in_turns(modes, measure, seconds, warms_up=True):
     """Every mode's samples. The order reverses each round, and a turn begins with a warm-up."""
     samples, deadline = {mode: [] for mode in modes}, None
     while len(samples[OURS]) < 3 or time.monotonic() < deadline:
         for mode in modes:
             with MODES[mode]():
-                measure()
+                if warms_up:
+                    measure()
                 samples[mode].append(measure())
         modes, deadline = modes[::-1], deadline or time.monotonic() + seconds
     return samples
@@ -146,7 +182,8 @@ def run(program, seconds):
             return program.build(getattr(torch, dtype))
 
     def values(result):
-        return torch.as_tensor(result, device="cuda").double()
+        result = torch.as_tensor(result, device="cuda")
+        return (torch.view_as_real(result) if result.is_complex() else result).double()
 
     exact = values(build("float64")[1]())
     step, result = build(program.dtype)
@@ -158,7 +195,7 @@ def run(program, seconds):
     with gl.accelerate() as on:
         step()
     patience = 4 if program.bar < 1 else 1  # a host's noise is larger than such a bar's margin
-    samples = in_turns(modes, partial(seconds_of, step), patience * seconds)
+    samples = in_turns(modes, partial(seconds_of, step), patience * seconds, not program.is_slow)
     return {
         "seconds": {mode: median(times) for mode, times in samples.items()},
         "speeds": {mode: median(np.divide(samples[UNCHANGED], samples[mode])) for mode in modes},
