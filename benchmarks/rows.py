@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gemmlet._bench.arenas import Arena, gpu_arrays, host_arrays_on_gpu
 from gemmlet._bench.runner import Section
+from gemmlet._bench.structured import gate, gram
 from gemmlet._bench.workloads import (
     Row,
     distances,
@@ -27,6 +28,7 @@ from gemmlet._bench.workloads import (
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 DTYPES = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
 CONVERSIONS = ("to_half", "from_half")
 AT_MOST_5_PERCENT_SLOWER = 1 / 1.05
 
@@ -194,6 +196,70 @@ def small_and_skinny_sweep() -> Iterator[Row]:
         yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER, **floor)
 
 
+def complex_products() -> Iterator[Row]:
+    for layout in ("NN", "NT", "CN", "TC"):
+        yield cube(4096, "complex64", layout).bar(cuBLAS=3.5).chart(layout == "NN")
+    yield cube(4097, "complex64").bar(cuBLAS=3)
+    yield cube(3001, "complex64", "NC").bar(cuBLAS=3)
+    yield product(5003, 3001, 4099, "complex64", "CT").bar(cuBLAS=3)
+    for n in (256, 512, 1024, 2048):
+        yield cube(n, "complex64").bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+    yield product(64, 64, 64, "complex64", batch=4096).bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+    yield cube(4096, "complex128").bar(cuBLAS=0.97)
+    yield product(3001, 2500, 2049, "complex128", "CN").bar(cuBLAS=0.97)
+
+    for dtype, elements in zip(COMPLEX, (1 << 24, 1 << 23), strict=True):
+        for n in (2, 3, 4, 5, 8, 12, 16):
+            row = tiny_batch(n, n, n, dtype, elements=elements)
+            yield row.bar(floor=0.8).chart((dtype, n) == ("complex64", 4))
+    yield tiny_batch(3, 3, 3, "complex64", "NC", elements=1 << 24).bar(floor=0.8)
+
+    for row in (
+        gate(24, 0),
+        gate(24, 3),
+        gate(24, 12, 2),
+        gate(24, 20, 4),
+        gate(23, 10, dtype="complex128"),
+        skinny(8192, 1, 8192, "complex64"),
+        skinny(8192, 1, 8192, "complex64", "CN"),
+        skinny(4096, 1, 8192, "complex128"),
+    ):
+        yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+
+def complex_sweep() -> Iterator[Row]:
+    rng = random.Random(6)
+    for _ in range(24):
+        multiple, dtype = rng.choice((1, 1, 8, 64)), rng.choices(COMPLEX, (3, 1))[0]
+        m, n, k = (multiple * math.ceil(2 ** rng.uniform(4, 12) / multiple) for _ in range(3))
+        layout = rng.choice("NNTC") + rng.choice("NNTC")
+        yield product(m, n, k, dtype, layout).bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+
+def symmetric_products() -> Iterator[Row]:
+    """The peer is cuBLAS's GEMM, which is what PyTorch calls for these."""
+    yield gram(8192, 8192).bar(cuBLAS=7).chart()
+    yield gram(8192, 8192, of_rows=True).bar(cuBLAS=7)
+    yield gram(200_000, 2048).bar(cuBLAS=5)
+    for dtype in ("float64", "float16", "bfloat16"):
+        yield gram(8192, 8192, dtype).bar(cuBLAS=1.6)
+    yield gram(4096, 4096, "complex64").bar(cuBLAS=3.5)
+    yield gram(4097, 5001).bar(cuBLAS=3)
+
+    for row in (
+        gram(4096, 4096, "complex128"),
+        gram(5000, 3000, "float64", of_rows=True),
+        gram(4097, 5001, "float16"),
+        *(gram(n, n, dtype) for n in (512, 2048) for dtype in ("float32", "float64", "float16")),
+        gram(1024, 1024, "complex64"),
+        gram(100_000, 256),
+        gram(4096, 128, of_rows=True),
+        gram(512, 256, batch=256),
+        gram(256, 64, "bfloat16", of_rows=True, batch=256),
+    ):
+        yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
+
+
 def calls() -> Iterator[Row]:
     yield one_call(16, "PyTorch").bar(PyTorch=1.4).chart()
     yield one_call(16, "CuPy").bar(CuPy=1.8)
@@ -249,6 +315,21 @@ def cpu() -> Iterator[Row]:
     yield one_call(4, "NumPy").bar(NumPy=1)
 
 
+def cpu_complex_and_symmetric() -> Iterator[Row]:
+    """NumPy calls SYRK for a real `x.T @ x`, and GEMM for a conjugated one."""
+    for dtype in COMPLEX:
+        yield cube(256, dtype).bar(NumPy=0.85)
+        yield cube(1024, dtype).bar(NumPy=0.85)
+        yield product(769, 515, 1023, dtype, "CT").bar(NumPy=0.85)
+    yield tiny_batch(4, 4, 4, "complex64", elements=1 << 21).bar(NumPy=0.85)
+    yield skinny(2048, 1, 2048, "complex64").bar(NumPy=0.85)
+    for dtype in ("float32", "float64"):
+        yield gram(2048, 2048, dtype).bar(NumPy=0.85)
+        yield gram(20_000, 256, dtype).bar(NumPy=0.85)
+        yield gram(1001, 515, dtype, of_rows=True).bar(NumPy=0.85)
+    yield gram(1024, 1024, "complex64").bar(NumPy=0.85)
+
+
 def _sweep(title: str, rows: Iterator[Row]) -> Section:
     return Section(title, gpu_arrays, list(rows), effort=0.5, swept=True)
 
@@ -267,10 +348,18 @@ GROUPS = {
         Section("Awkward shapes", gpu_arrays, list(awkward_shapes())),
         _sweep("Random small and skinny shapes", small_and_skinny_sweep()),
     ],
+    "complex": [
+        Section("Complex products", gpu_arrays, list(complex_products())),
+        _sweep("Random complex shapes", complex_sweep()),
+    ],
+    "symmetric": [Section("Symmetric products", gpu_arrays, list(symmetric_products()))],
     "python": [
         Section("The cost of a call", gpu_arrays, list(calls())),
         Section("Host arrays through the GPU", host_arrays_on_gpu, list(round_trips())),
         Section("Choosing the device", host_arrays_on_gpu, list(placements()), effort=0.4),
     ],
-    "cpu": [Section("CPU", Arena, list(cpu()))],
+    "cpu": [
+        Section("CPU", Arena, list(cpu())),
+        Section("CPU, complex and symmetric", Arena, list(cpu_complex_and_symmetric())),
+    ],
 }

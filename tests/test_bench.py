@@ -11,7 +11,7 @@ import pytest
 
 import gemmlet as gl
 from gemmlet.__main__ import main
-from gemmlet._bench import workloads
+from gemmlet._bench import structured, workloads
 from gemmlet._bench.arenas import Arena, TensorArena, gpu_arrays
 from gemmlet._bench.results import Result
 from gemmlet._bench.runner import Section, run
@@ -22,6 +22,11 @@ SMALL_ROWS = [
     workloads.product(70, 50, 30, "float16", "NT"),
     workloads.tiny_batch(3, 2, 5, "bfloat16", elements=1000),
     workloads.tiny_batch(2, 4, 3, "float64", "TT", elements=1000),
+    workloads.product(70, 50, 30, "complex64", "CR"),
+    workloads.tiny_batch(2, 4, 3, "complex128", "TC", elements=1000),
+    structured.gram(30, 70),
+    structured.gram(20, 30, "complex64", of_rows=True, batch=3),
+    structured.gate(8, 3, 2),
     workloads.symv(70),
     workloads.symv(70, lower=True, layout="T"),
     workloads.half_conversion("from_half", 1000, (1, 3)),
@@ -108,6 +113,24 @@ def test_checks_catch_one_wrong_element(row, spoil):
     assert trial.check(out) <= 1
     spoil(out)
     assert trial.check(out) > 1
+
+
+def test_checks_judge_each_part_of_a_complex_result():
+    trial = workloads.product(7, 5, 30, "complex64", "CN").build(Arena())
+    a, b = trial.ours.args
+    assert trial.check(trial.ours()) <= 1
+    assert trial.check(trial.ours().conj()) > 1
+    assert trial.check(a @ b) > 1
+
+
+def test_a_result_that_is_only_nearly_symmetric_fails(monkeypatch):
+    def gemm(a, b, out, device):
+        np.matmul(a, b, out)
+        out[1, 2] = np.nextafter(out[1, 2], np.inf)
+        return out
+
+    monkeypatch.setattr(gl, "gemm", gemm)
+    assert "not exactly symmetric" in results_of([structured.gram(30, 70)])[0].failure
 
 
 def test_checks_catch_a_lost_part_of_a_very_long_sum():

@@ -24,6 +24,24 @@ def _numpy_dtype(name: str) -> np.dtype[Any]:
     return gl.empty((0,), name).dtype
 
 
+def is_complex(dtype: object) -> bool:
+    """Of a type's name, or any library's type."""
+    return "complex" in str(dtype)
+
+
+def _nan(out: Any) -> complex:
+    return complex(math.nan, math.nan) if is_complex(out.dtype) else math.nan
+
+
+def conjugated(a: Any, b: Any, conj: str) -> tuple[Any, Any]:
+    """`conj` names the factors to conjugate. NumPy copies those, and PyTorch makes views."""
+    return a.conj() if "a" in conj else a, b.conj() if "b" in conj else b
+
+
+def conj_flags(conj: str) -> dict[str, Any]:
+    return {f"conj_{name}": True for name in conj}
+
+
 class Arena:
     """NumPy arrays, multiplied on the CPU. Subclasses put them on a GPU."""
 
@@ -33,14 +51,15 @@ class Arena:
 
     def random(self, shape: Shape, dtype: str) -> Any:
         """Standard normal values."""
-        period = self._rng.standard_normal(min(math.prod(shape), _PERIOD))
+        draw = partial(self._rng.standard_normal, min(math.prod(shape), _PERIOD))
+        period: Any = draw() + 1j * draw() if is_complex(dtype) else draw()
         return np.resize(period.astype(_numpy_dtype(dtype)), shape)
 
     def empty(self, shape: Shape, dtype: str) -> Any:
         return np.empty(shape, _numpy_dtype(dtype))
 
     def poison(self, out: Any) -> None:
-        out[...] = math.nan
+        out[...] = _nan(out)
 
     def values(self, array: Any) -> Any:
         """An operand or a NumPy array, as the kind of array in which results are checked."""
@@ -55,9 +74,9 @@ class Arena:
     def time(self, calls: Mapping[str, Call], effort: float) -> dict[str, float]:
         return wall_clock(calls, effort, self.synchronize)
 
-    def product_peers(self, a: Any, b: Any, out: Any) -> Peers:
+    def product_peers(self, a: Any, b: Any, out: Any, conj: str = "") -> Peers:
         if out.itemsize > 2:
-            return {"NumPy": partial(np.matmul, a, b, out)}
+            return {"NumPy": partial(np.matmul, *conjugated(a, b, conj), out)}
         # NumPy's own 16-bit loop would take minutes.
         return {"NumPy float32": partial(np.matmul, *(x.astype("f4") for x in (a, b, out)))}
 
@@ -93,7 +112,7 @@ class TensorArena(Arena):
         return gl.empty(shape, dtype, device=self.device)
 
     def poison(self, out: Any) -> None:
-        gl.convert(np.full(out.shape, np.nan, np.float32), out.dtype, out=out)
+        gl.convert(np.full(out.shape, _nan(out), out.dtype), out.dtype, out=out)
 
     def values(self, array: Any) -> Any:
         return array.numpy() if isinstance(array, gl.Tensor) else array
@@ -101,8 +120,9 @@ class TensorArena(Arena):
     def synchronize(self) -> None:
         gl.synchronize(self.device)
 
-    def product_peers(self, a: Any, b: Any, out: Any) -> Peers:
-        return {"cuBLAS": partial(gl.matmul, a, b, out, kernel="cublas")}
+    def product_peers(self, a: Any, b: Any, out: Any, conj: str = "") -> Peers:
+        flags = conj_flags(conj)
+        return {"cuBLAS": partial(gl.gemm_batched, a, b, out=out, kernel="cublas", **flags)}
 
     def symv_peers(self, a: Any, x: Any, out: Any, lower: bool) -> Peers:
         return peers.cublas_symv(a, x, out, lower)
@@ -148,8 +168,9 @@ class TorchArena(Arena):
     def time(self, calls: Mapping[str, Call], effort: float) -> dict[str, float]:
         return self._clock(calls, effort)
 
-    def product_peers(self, a: Any, b: Any, out: Any) -> Peers:
-        return {"cuBLAS": partial(self.torch.bmm if a.ndim == 3 else self.torch.mm, a, b, out=out)}
+    def product_peers(self, a: Any, b: Any, out: Any, conj: str = "") -> Peers:
+        name = "matmul" if a.ndim != b.ndim else "bmm" if a.ndim == 3 else "mm"
+        return {"cuBLAS": partial(getattr(self.torch, name), *conjugated(a, b, conj), out=out)}
 
     def symv_peers(self, a: Any, x: Any, out: Any, lower: bool) -> Peers:
         return peers.cublas_symv(a, x, out, lower)

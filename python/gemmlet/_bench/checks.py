@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .arenas import Arena
+from .arenas import Arena, conjugated, is_complex
 
 Check = Callable[[Any], float]
 
@@ -22,6 +22,7 @@ _MATRICES = 16
 _LONGEST_K = 4096
 _ROUNDOFF = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
 _SUM_ROUNDOFF = {**_ROUNDOFF, "float16": 2**-23, "bfloat16": 2**-23}
+_PARTS = {"complex64": "float32", "complex128": "float64"}
 _UNDERFLOW = {"float16": 2**-24, "float32": 2**-120}
 
 
@@ -49,6 +50,26 @@ def _compare(
     return check
 
 
+def _sums(left: Any, right: Any) -> tuple[Any, Any]:
+    """Of each row of `left` times each row of `right`: the terms, and their magnitudes."""
+    terms = left[..., :, None, :] * right[..., None, :, :]
+    return terms.sum(-1), abs(terms).sum(-1)
+
+
+def _compare_parts(
+    arena: Arena, left: Any, right: Any, dtype: str, pick: Callable[[Any], Any]
+) -> Check:
+    """Each part of a complex product is a real product, twice as long."""
+
+    def part(name: str, with_real: Any, with_imag: Any) -> Check:
+        (x, x_size), (y, y_size) = _sums(left.real, with_real), _sums(left.imag, with_imag)
+        k, size = 2 * left.shape[-1], x_size + y_size
+        return _compare(arena, x + y, size, k, _PARTS[dtype], lambda z: getattr(pick(z), name))
+
+    checks = part("real", right.real, -right.imag), part("imag", right.imag, right.real)
+    return lambda result: float(np.max([check(result) for check in checks]))
+
+
 def product_check(
     arena: Arena,
     a: Any,
@@ -58,24 +79,34 @@ def product_check(
     *,
     alpha: float = 1,
     activation: Callable[[Any], Any] | None = None,
+    conj: str = "",
 ) -> Check:
-    """For `activation(alpha * a @ b + addends)`, each of which is one row or one column."""
+    """For `activation(alpha * a @ b + addends)`, each of which is one row or one column.
+
+    A complex product has no epilogue. One `a` may serve a batch of `b`.
+    """
     a, b = arena.values(a), arena.values(b)
     (m, k), n = a.shape[-2:], b.shape[-1]
-    matrices = sample(len(a), _MATRICES) if a.ndim == 3 else slice(None)
-    side = min(48, math.isqrt(_TERMS // (k * (_MATRICES if a.ndim == 3 else 1))))
+    matrices = sample(len(b), _MATRICES) if b.ndim == 3 else slice(None)
+    side = min(48, math.isqrt(_TERMS // (k * (_MATRICES if b.ndim == 3 else 1))))
     rows, cols = sample(m, side), sample(n, side)
 
-    left = arena.cast(a[matrices][..., rows, :], "float64")
-    right = arena.cast(b[matrices][..., cols].mT, "float64")
-    terms = left[..., :, None, :] * right[..., None, :, :]
-    exact, size = alpha * terms.sum(-1), abs(alpha * terms).sum(-1)
+    def pick(result: Any) -> Any:
+        return result[matrices][..., rows, :][..., cols]
+
+    wide = "complex128" if is_complex(dtype) else "float64"
+    left = arena.cast((a[matrices] if a.ndim == 3 else a)[..., rows, :], wide)
+    right = arena.cast(b[matrices][..., cols].mT, wide)
+    if is_complex(dtype):
+        left, right = conjugated(left, right, conj)
+        return _compare_parts(arena, left, right, dtype, pick)
+    exact, size = _sums(alpha * left, right)
     for addend in map(arena.values, addends):
         term = arena.cast(addend[cols] if addend.ndim == 1 else addend[rows], "float64")
         exact, size = exact + term, size + abs(term)
     if activation:
         exact = activation(exact)
-    return _compare(arena, exact, size, k, dtype, lambda x: x[matrices][..., rows, :][..., cols])
+    return _compare(arena, exact, size, k, dtype, pick)
 
 
 def symv_check(arena: Arena, a: Any, x: Any, lower: bool) -> Check:

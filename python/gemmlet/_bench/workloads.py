@@ -1,7 +1,7 @@
 """The kinds of work that can be measured. Each function names a row; nothing runs until `build`.
 
 Shapes are m x n x k. A layout has a letter for `a` and one for `b`: N for a C-ordered matrix,
-T for the transpose of one.
+T for the transpose of one, C for its conjugate transpose and R for its conjugate.
 """
 
 import math
@@ -16,11 +16,10 @@ import numpy as np
 import gemmlet as gl
 
 from . import peers
-from .arenas import Arena, Shape
+from .arenas import Arena, Shape, conj_flags, is_complex
 from .checks import Check, convert_check, product_check, sample, symv_check
 from .peers import Peers
 
-_ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 _CALLS_PER_SAMPLE = 500
 
 
@@ -69,8 +68,12 @@ def _product_name(m: int, n: int, k: int, dtype: str, layout: str = "NN", batch:
     )
 
 
+def flops_of(multiplications: int, dtype: str) -> int:
+    return (8 if is_complex(dtype) else 2) * multiplications
+
+
 def _matrix(arena: Arena, shape: Shape, dtype: str, layout: str) -> Any:
-    if layout == "N":
+    if layout in "NR":
         return arena.random(shape, dtype)
     return arena.random((*shape[:-2], shape[-1], shape[-2]), dtype).mT
 
@@ -99,14 +102,15 @@ def product(
             for operand in (a, b):
                 operand *= math.e ** (spread * arena.random(operand.shape, dtype))
         out = arena.empty((*lead, m, n), dtype)
-        nbytes = max(batch, 1) * (m * k + k * n + m * n) * _ITEM_BYTES[dtype]
+        nbytes = max(batch, 1) * (m * k + k * n + m * n) * gl.empty(0, dtype).dtype.itemsize
+        conj = "".join(name for name, letter in zip("ab", layout, strict=True) if letter in "CR")
         return Trial(
-            partial(gl.gemm_batched if batch else gl.gemm, a, b, out=out),
-            arena.product_peers(a, b, out),
-            product_check(arena, a, b, dtype),
+            partial(gl.gemm_batched if batch else gl.gemm, a, b, out=out, **conj_flags(conj)),
+            arena.product_peers(a, b, out, conj),
+            product_check(arena, a, b, dtype, conj=conj),
             [out],
             limits=arena.floor(nbytes) if floor else {},
-            flops=0 if floor else 2 * max(batch, 1) * m * n * k,
+            flops=0 if floor else flops_of(max(batch, 1) * m * n * k, dtype),
             nbytes=nbytes,
         )
 
