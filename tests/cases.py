@@ -2,13 +2,13 @@
 
 A family is the set of shapes that one kind of kernel is made for. Every variant (types, layouts,
 epilogues, known pitfalls) appears in every family, so that it reaches the kernels that refuse other
-shapes.
+shapes. Complex and symmetric products have variants of their own.
 """
 
 from dataclasses import dataclass, fields, replace
 from itertools import cycle, product
 
-from operands import FLOATS
+from operands import COMPLEX, FLOATS
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,12 +26,14 @@ class Case:
     out: str = ""
     term: str = ""  # of c and bias
     trans: str = ""  # which of trans_a, trans_b and trans_c are passed
+    conj: str = ""  # which of conj_a and conj_b are
+    mirror: str = ""  # "b": it is a's own memory transposed. "bc": c is symmetric or Hermitian too
     shared: str = ""  # "a" or "b": one matrix serves the whole batch
     shifted: str = ""  # the operand that starts one element into its buffer
     c: str | None = None  # "full", "matrix", "row", "column", "scalar"; or "out" for in place
     bias: str | None = None
-    alpha: float = 1.0  # at 0, a and b are NaN
-    beta: float | None = None  # at 0, c is NaN
+    alpha: complex = 1.0  # at 0, a and b are NaN
+    beta: complex | None = None  # at 0, c is NaN
     activation: str | None = None
     precision: str = "full"
     trap: str | None = None  # special values in place of small integers; see problems.TRAPS
@@ -206,6 +208,163 @@ CASES["aligned"] = [
     if case.dtype == "float32" and not case.b_dtype and case.trap in (None, "not_finite")
 ] + [case for case in CASES["general"] if case.dtype in ("float16", "bfloat16") and case.trap]
 
+COMPLEX_FUSED = {**FUSED, "alpha": 0.5 - 2j, "beta": -1 + 0.25j}
+
+# Of complex64, unless they say otherwise.
+COMPLEX_VARIANTS = [
+    *(
+        {"trans": trans, "conj": conj, "out": ("", "col")[i % 3 == 1]}
+        for i, (trans, conj) in enumerate(product(("", "a", "b", "ab"), repeat=2))
+    ),
+    *(
+        {"dtype": "complex128", "trans": trans, "conj": conj}
+        for trans, conj in [("", ""), ("a", "a"), ("b", "b"), ("abc", "ab"), ("c", "a")]
+    ),
+    {"b_dtype": "float32"},
+    {"b_dtype": "float32", "trans": "a", "conj": "ab"},
+    {"b_dtype": "bfloat16", "out": "col", **COMPLEX_FUSED},
+    {"b_dtype": "float64", "conj": "a"},
+    {"b_dtype": "complex128", "conj": "b"},
+    {"dtype": "float32", "b_dtype": "complex64"},
+    {"dtype": "float16", "b_dtype": "complex64", "trans": "b", "conj": "b"},
+    {"dtype": "float32", "b_dtype": "complex128", "trans": "c", "c": "out"},
+    {"dtype": "complex128", "out_dtype": "complex64", **COMPLEX_FUSED},
+    {"out_dtype": "complex128"},
+    {"dtype": "float32", "out_dtype": "complex64"},
+    {"dtype": "float16", "alpha": 2j},
+    {"dtype": "float64", "term_dtype": "complex64", **FUSED},
+    {"dtype": "float32", "c": "out", "beta": 1j},
+    {"precision": "ieee"},
+    {"precision": "tf32", "conj": "b"},
+    *({name: "strided", "conj": "a"} for name in ("a", "b", "out")),
+    *(
+        {"a": layout, "b": layout, "out": layout, "term": layout, **COMPLEX_FUSED}
+        for layout in ("padded", "col aligned", "reversed", "upside_down")
+    ),
+    *({"shifted": name, **FUSED} for name in ("a", "b", "c", "out")),
+    {"alpha": 0.25},
+    {"alpha": -1j, "conj": "b"},
+    {"alpha": 0.1 + 0.7j, "beta": 1 / 3 - 0.2j, "c": "full", "dtype": "complex128"},
+    {"c": "out", "beta": -1.5},
+    {"c": "out", "alpha": 1 + 1j, "beta": 2j, "out": "col padded", "conj": "ab"},
+    {"c": "column", "bias": "scalar", "beta": 1 - 1j, "trans": "c"},
+    {"term_dtype": "float32", **COMPLEX_FUSED},
+    {"term_dtype": "complex128", "term": "col", **COMPLEX_FUSED},
+    {"c": "out", "beta": 0.0},
+    {**COMPLEX_FUSED, "alpha": 0.0},
+    {"trap": "eleven_bits_and_a_half"},
+    {"trap": "not_finite"},
+]
+
+COMPLEX_BATCHES = [
+    {"shared": "a", "conj": "a", "c": "matrix"},
+    {"shared": "b", "conj": "b", "bias": "row", "dtype": "complex128"},
+    {"shared": "a", "dtype": "float32", "b_dtype": "complex64"},
+    {"a": "gapped", "b": "col gapped", "out": "gapped", "c": "out", "beta": 1j},
+    {"a": "batch_last", "b": "interleaved", "out": "batch_last", "conj": "ab"},
+]
+
+
+def _complex_family(shapes):
+    plain = cycle(Case(*shape, dtype="complex64") for shape in shapes)
+    for variant, case in zip(COMPLEX_VARIANTS, plain, strict=False):
+        yield replace(case, **variant)
+    for variant, case in zip(COMPLEX_BATCHES, plain, strict=False):
+        yield replace(case, batch=case.batch or (3,), **variant)
+
+
+COMPLEX_LISTS = {f"complex_{name}": list(_complex_family(SHAPES[name])) for name in SHAPES}
+
+
+def symmetric(n, k, batch=(), **variant):
+    return Case(n, n, k, batch, **{"mirror": "b", **variant})
+
+
+# (n, k, batch). The first have from one to four tiles of 128 along a side, and up to seven of 64.
+SYMMETRIC_SHAPES = [
+    (136, 72),
+    (67, 93),
+    (257, 33),
+    (256, 40),
+    (72, 1032),
+    (392, 8),
+    (130, 40, (3,)),
+]
+SMALL_SYMMETRIC_SHAPES = [
+    (8, 16, (130,)),
+    (3, 3, (1001,)),
+    (31, 29, (9,)),
+    (16, 4104),
+    (5, 3001),
+    (1, 3007),
+    (12, 12, (3, 11)),
+]
+
+SYMMETRIC_TYPES = [
+    *({"dtype": dtype} for dtype in (*FLOATS, *COMPLEX)),
+    {"dtype": "complex64", "conj": "a"},
+    {"dtype": "complex128", "conj": "b"},
+]
+
+# x @ x.T and x.T @ x by views, and then by flags.
+ORIENTATIONS = [{}, {"a": "col"}, {"trans": "b"}, {"trans": "a"}, {"trans": "abc"}]
+
+SYMMETRIC_C = {"mirror": "bc", "c": "full", "alpha": 0.3, "beta": -1.7}
+
+SYMMETRIC_VARIANTS = [
+    *({**SYMMETRIC_C, **kind} for kind in SYMMETRIC_TYPES),
+    {"mirror": "bc", "c": "out", "a": "col"},
+    {"mirror": "bc", "c": "out", "out": "col padded", "dtype": "complex64", "conj": "b"},
+    {**SYMMETRIC_C, "term": "col", "term_dtype": "float64", "activation": "silu"},
+    {**SYMMETRIC_C, "alpha": 0.3 + 1j, "beta": 0.7j, "dtype": "complex64", "conj": "ab"},
+    {"out_dtype": "float16", "a": "col"},
+    {"out_dtype": "bfloat16", "dtype": "float64"},
+    {"out_dtype": "float32", "dtype": "float16"},
+    {"out_dtype": "complex64", "dtype": "complex128", "conj": "a"},
+    {"out_dtype": "complex64", "conj": "a"},
+    {"alpha": 1 - 2j},
+    {"precision": "ieee"},
+    {"precision": "tf32", "a": "col"},
+    {"precision": "half", "dtype": "float16"},
+    {"alpha": -0.5, "activation": "relu"},
+    {"alpha": 0.01, "activation": "gelu", "a": "col"},
+    {"a": "strided", "out": "col"},
+    {"a": "reversed", "out": "strided"},
+    {"a": "col padded", "out": "upside_down", "shifted": "a"},
+    {"out": "padded", "shifted": "out"},
+    {"c": "out", "beta": 0.0},
+    {"trap": "not_finite"},
+    # The sums of these are symmetric, but the results are not.
+    FUSED,
+    {"c": "out", "a": "col"},
+    {"c": "out", "dtype": "float64", "trans": "bc"},
+    {"bias": "row", "activation": "relu"},
+    {"c": "column", "bias": "row", "alpha": -2.0, "trans": "b"},
+    {"dtype": "complex64", "conj": "a", "trans": "a", **COMPLEX_FUSED},
+    {"dtype": "complex128", "conj": "b", "alpha": 1j},
+    {"dtype": "complex64", "conj": "b", "c": "out"},
+]
+
+
+def _symmetric_family(shapes, types):
+    for (shape, kind), way in zip(product(shapes, types), cycle(ORIENTATIONS)):
+        yield symmetric(*shape, **kind, **way)
+    for variant, shape in zip(SYMMETRIC_VARIANTS, cycle(shapes)):
+        yield symmetric(*shape, **variant)
+
+
+SYMMETRIC_LISTS = {
+    "symmetric": list(_symmetric_family(SYMMETRIC_SHAPES, SYMMETRIC_TYPES)),
+    "symmetric_small": list(_symmetric_family(SMALL_SYMMETRIC_SHAPES, SYMMETRIC_TYPES)),
+    "symmetric_aligned": [
+        replace(case, dtype=dtype, a=f"{case.a} aligned")
+        for case, dtype in zip(_symmetric_family(SYMMETRIC_SHAPES, [{}]), cycle(FLOATS[:2]))
+        if case.dtype == "float32"
+    ],
+}
+
+CASES |= COMPLEX_LISTS | SYMMETRIC_LISTS
+
 CASES["edge"] = [
     *(Case(16, 16, 0, dtype=dtype) for dtype in FLOATS),
     Case(5, 130, 0, (2,), **FUSED, activation="relu"),
@@ -227,6 +386,18 @@ CASES["edge"] = [
     Case(5, 4, 3, (2, 3, 2), a="padded", b="gapped", out="interleaved", **FUSED),
     Case(35, 34, 33, (2, 1, 3), a="reversed", out="batch_last", shared="b"),
     Case(3, 2, 4, (1,) * 12 + (2, 3)),
+    *(Case(5, 7, 0, dtype=dtype, **COMPLEX_FUSED) for dtype in COMPLEX),
+    Case(0, 5, 3, dtype="complex64", conj="ab"),
+    Case(1, 1, 1, (65536,), dtype="complex64", conj="b"),
+    *(
+        Case(m, n, k, dtype="complex64", a="wild", b="col wild", out="wild", conj="a")
+        for m, n, k in product((1, 40), repeat=3)
+    ),
+    symmetric(16, 0, c="out", beta=2.0),
+    symmetric(0, 16),
+    symmetric(40, 1, a="wild"),
+    symmetric(1, 1, (3000,), dtype="complex128", conj="a"),
+    symmetric(35, 9, (2, 3, 2), a="interleaved", out="gapped"),
 ]
 
 # Big enough for the planners to choose their fastest routes, and for several rounds of tiles.

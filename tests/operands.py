@@ -6,24 +6,37 @@ import numpy as np
 import gemmlet as gl
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # importing ml_dtypes also teaches NumPy the name
 
 GUARD_BYTES = 1024
 POISON = 0xFF  # a NaN in every float type
 
 
+def _drawn(draw, dtype):
+    return (draw() + 1j * draw() if np.dtype(dtype).kind == "c" else draw()).astype(dtype)
+
+
 def integers(shape, dtype="float32", seed=0):
     """Values so small that sums of their products are exact, in any order."""
-    return np.random.default_rng(seed).integers(-3, 4, shape, np.int8).astype(dtype)
+    rng = np.random.default_rng(seed)
+    return _drawn(lambda: rng.integers(-3, 4, shape, np.int8), dtype)
 
 
 def normal(shape, dtype="float32", seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+    rng = np.random.default_rng(seed)
+    return _drawn(lambda: rng.standard_normal(shape), dtype)
+
+
+def nans(shape, dtype):
+    """NaN in every part of every element."""
+    return np.full(shape, complex(np.nan, np.nan) if np.dtype(dtype).kind == "c" else np.nan, dtype)
 
 
 def promoted(a, b):
     """The result type of a product, given the names of its operands' types."""
-    return a if a == b else "float64" if "float64" in (a, b) else "float32"
+    wide = bool({a, b} & {"float64", "complex128"})
+    return a if a == b else (COMPLEX if {a, b} & {*COMPLEX} else FLOATS[2:])[wide]
 
 
 def put(values, device):
@@ -36,11 +49,17 @@ def fetch(array):
 
 
 def exact(array):
-    return fetch(array).astype(np.float64, order="C")
+    array = fetch(array)
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, order="C")
+
+
+def parts(array):
+    """A view in which the two parts of a complex number lie along a further axis."""
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
 def bits(array):
-    array = fetch(array)
+    array = parts(fetch(array))
     return array.view(f"u{array.itemsize}")
 
 
@@ -49,7 +68,18 @@ def assert_equal(result, expected):
     __tracebackhide__ = True
     result, expected = exact(result), exact(expected)
     if not np.array_equal(result, expected):
+        dtype = np.result_type(result, expected)
+        result, expected = parts(result.astype(dtype)), parts(expected.astype(dtype))
         np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def assert_symmetric(result, hermitian=False):
+    """Not merely close. The diagonal of a Hermitian matrix is then real."""
+    __tracebackhide__ = True
+    result = fetch(result)
+    mirrored = result.mT.conj() if hermitian else result.mT
+    differing = np.argwhere(result != mirrored)
+    assert not differing.size, f"{len(differing)} elements are not mirrored, from {differing[0]}"
 
 
 def element_strides(shape, layout):
@@ -144,7 +174,7 @@ class Operand:
 
     @classmethod
     def poisoned(cls, shape, dtype, device, layout="", shift=0):
-        return cls(np.full(shape, np.nan, dtype), device, layout, shift)
+        return cls(nans(shape, dtype), device, layout, shift)
 
     def read(self):
         """The elements as they are now. Fails if anything round or between them was written."""
@@ -152,9 +182,40 @@ class Operand:
         elements = view_of(flat, *self._place)
         values = elements.copy()
         elements[...] = view_of(self._original, *self._place)
-        stray = np.flatnonzero(bits(flat) != bits(self._original)) - self._place[0]
+        stray = np.nonzero(bits(flat) != bits(self._original))[0] - self._place[0]
         assert not stray.size, f"{stray.size} writes outside the operand, at offsets {stray[:8]}"
         return values
 
     def assert_untouched(self):
         assert np.array_equal(bits(self._buffer.read()), bits(self._original)), "it was written"
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+def unaligned(values):
+    result = np.ndarray(values.shape, values.dtype, bytearray(values.nbytes + 1), 1)
+    result[...] = values
+    return result
+
+
+def record_field(values):
+    """Strides that are no multiple of the element size."""
+    records = np.zeros(values.shape, [("value", values.dtype), ("tag", "u1")])
+    records["value"] = values
+    return records["value"]
+
+
+# Ways in which host arrays are really held.
+WRITABLE_KINDS = {
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "unaligned": unaligned,
+    "unaligned big-endian": lambda x: unaligned(x.astype(x.dtype.newbyteorder(">"))),
+    "record field": record_field,
+    "fortran": lambda x: np.array(x, order="F"),
+    "matrix": lambda x: x.copy().view(np.matrix),
+    "subclass": lambda x: x.copy().view(Subclass),
+    "buffer": lambda x: memoryview(x.copy()),
+    "strided buffer": lambda x: memoryview(np.repeat(x, 2, axis=1)[:, ::2]),
+}

@@ -17,20 +17,21 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import torch
 
 import gemmlet as gl
-from operands import FLOATS
+from operands import COMPLEX, promoted
 from targets import KERNELS, accepted
 
 CHUNK = 250
-LONGEST_K = 2**17  # sums of products of up to 3 x 3 then stay well inside float32's 24 bits
+LONGEST_K = 2**17  # sums of complex products of parts up to 3 then stay inside float32's 24 bits
 GUARD = 64  # elements on each side of a result
 UNWRITTEN = 0.25  # no result has this value: alpha and beta are multiples of a half
 CHECKSUM = "checksum"
+KINDS = ("real", "complex", "symmetric")
 
 # The most multiply-adds in a product, and elements in a matrix.
 LIMITS = {"cpu": (2**22, 2**22), "cuda": (2**35, 2**25)}
@@ -56,14 +57,17 @@ class Shape:
     k: int
     dtype: str
     out_dtype: str
+    b_dtype: str = ""  # if it is not a's
+    conj: str = ""  # which of a and b are conjugated
+    mirror: bool = False  # b is a's own memory transposed
     batch: int = 1
     shared: str = ""  # the input that has no batch axis
     transposed: str = ""  # which of a, b and c (with out) are stored by columns
     pad: int = 0  # unused elements after each row
     shift: int = 0  # elements past an aligned address
     precision: str = "full"
-    alpha: float = 1.0
-    beta: float = 0.0  # c is passed unless this is 0
+    alpha: complex = 1.0
+    beta: complex = 0.0  # c is passed unless this is 0
     bias: bool = False
     index: int = 0  # in its sweep; it also picks the operands' places in the pool
 
@@ -107,7 +111,28 @@ def draw_sides(rng, family, aligned, device):
     return (batch, m, n, k) if rng.random() < 0.5 else (batch, n, m, k)
 
 
-def draw(seed, index, device, families=tuple(FAMILIES)):
+def made_complex(rng, shape):
+    dtype = rng.choices(COMPLEX, [3, 1])[0]
+    types = [dtype, rng.choice([dtype] * 5 + [shape.dtype, *COMPLEX])]
+    a, b = (dtype, dtype) if shape.mirror else rng.sample(types, 2)
+    return replace(
+        shape,
+        dtype=a,
+        b_dtype=b,
+        out_dtype=promoted(a, b),
+        conj=rng.choice(["", "a", "b", "ab"]),
+        alpha=shape.alpha + (shape.alpha != 1) * rng.choice([0, 1j]),
+        beta=shape.beta + (shape.beta != 0) * rng.choice([0, -0.5j]),
+    )
+
+
+def made_symmetric(rng, shape):
+    side = min(shape.m, shape.n)
+    shape = replace(shape, m=side, n=side, mirror=True, shared="")
+    return made_complex(rng, shape) if rng.random() < 0.25 else shape
+
+
+def draw(seed, index, device, families=tuple(FAMILIES), kinds=KINDS):
     """A shape that depends only on these arguments, so that any one can be run again alone."""
     rng = random.Random(f"{seed} {index}")
     [family] = rng.choices(families, [FAMILIES[name][0] for name in families])
@@ -115,7 +140,7 @@ def draw(seed, index, device, families=tuple(FAMILIES)):
     batch, m, n, k = draw_sides(rng, family, aligned, device)
     [dtype] = rng.choices(["float16", "bfloat16", "float32", "float64"], [3, 3, 3, 1])
     plain = rng.random() < 0.6
-    return Shape(
+    shape = Shape(
         m,
         n,
         k,
@@ -134,6 +159,8 @@ def draw(seed, index, device, families=tuple(FAMILIES)):
         bias=not plain and rng.random() < 0.5,
         index=index,
     )
+    change = {"complex": made_complex, "symmetric": made_symmetric}.get(rng.choice(kinds))
+    return change(rng, shape) if change else shape
 
 
 def gets_a_turn(kernel, shape):
@@ -156,8 +183,15 @@ class Tally:
         self.failures += other.failures
 
 
+def pool_of(values, dtype):
+    pool = values.to(getattr(torch, dtype))
+    if dtype in COMPLEX:
+        pool.imag.copy_(values.flip(0))
+    return pool
+
+
 class Sweeper:
-    """Runs shapes on a device. Each type's pool holds the same integers, none of them zero."""
+    """Runs shapes on a device. All pools hold the same integers, and no part is zero."""
 
     def __init__(self, device):
         self.device, self.kernels = device, KERNELS[device]
@@ -167,23 +201,40 @@ class Sweeper:
             -3, 3, (length,), generator=generator, device=device, dtype=torch.int8
         )
         values += values >= 0
-        self.pools = {name: values.to(getattr(torch, name)) for name in FLOATS}
+        self.pool = cache(partial(pool_of, values))
 
     def cut(self, shape, salt, layout, dtype):
-        """An operand, and its values in float64."""
+        """An operand, and its values in double precision."""
         sides, strides, span = layout
-        places = (len(self.pools[dtype]) - span) // 256
+        places = (len(self.pool(dtype)) - span) // 256
         start = (shape.index * 4 + salt) * 2654435761 % places * 256 + shape.shift
-        return (self.pools[name].as_strided(sides, strides, start) for name in (dtype, "float64"))
+        names = dtype, promoted(dtype, "float64")
+        return (self.pool(name).as_strided(sides, strides, start) for name in names)
+
+    def factors(self, shape):
+        """a and b, their conjugation flags, and the values that are to be multiplied."""
+        of_a, of_b, _ = shape.layouts()
+        a, exact_a = self.cut(shape, 0, of_a, shape.dtype)
+        b, exact_b = self.cut(shape, 1, of_b, shape.b_dtype or shape.dtype)
+        if shape.mirror:
+            b, exact_b = a.mT, exact_a.mT
+
+        def conjugated(x, y):
+            return x.conj() if "a" in shape.conj else x, y.conj() if "b" in shape.conj else y
+
+        wide = getattr(torch, promoted(shape.out_dtype, "float64"))
+        values = [x.to(wide) for x in conjugated(exact_a, exact_b)]
+        if shape.index % 2:  # PyTorch's lazy conjugates take turns with the flags
+            return *conjugated(a, b), {}, *values
+        return a, b, {f"conj_{name}": True for name in shape.conj}, *values
 
     def queue(self, shape, wrong):
         """Returns the routes that took the shape, and queues a verdict for each into `wrong`."""
-        of_a, of_b, of_c = shape.layouts()
-        a, exact_a = self.cut(shape, 0, of_a, shape.dtype)
-        b, exact_b = self.cut(shape, 1, of_b, shape.dtype)
-        keywords = {"alpha": shape.alpha, "precision": shape.precision, "device": self.device}
+        *_, of_c = shape.layouts()
+        a, b, keywords, exact_a, exact_b = self.factors(shape)
+        keywords |= {"alpha": shape.alpha, "precision": shape.precision, "device": self.device}
 
-        # The float64 product comes from a GEMM too, so its row sums are checked without one.
+        # The reference comes from a GEMM too, so its row sums are checked without one.
         expected = exact_a @ exact_b
         row_sums = (exact_a * exact_b.sum(-1).unsqueeze(-2)).sum(-1)
         torch.any(expected.sum(-1).ne(row_sums).flatten(), 0, out=wrong[0])
@@ -203,7 +254,8 @@ class Sweeper:
         kernels = [kernel for kernel in self.kernels if gets_a_turn(kernel, shape)]
         sides, strides, span = of_c
         pitch = span + -span % GUARD + 3 * GUARD
-        slots = self.pools[shape.out_dtype].new_full((1 + len(kernels), pitch), math.nan)
+        slots = self.pool(shape.out_dtype).new_empty((1 + len(kernels), pitch))
+        parts = slots.view(slots.real.dtype).fill_(math.nan)
         slots.as_strided(sides, strides, GUARD + shape.shift).copy_(expected)
         operation = gl.gemm if shape.batch == 1 else gl.gemm_batched
         routes = [CHECKSUM]
@@ -212,7 +264,7 @@ class Sweeper:
             if accepted(operation, a, b, out=out, kernel=kernel, **keywords):
                 routes.append(kernel)
 
-        used = slots[: len(routes)].nan_to_num_(UNWRITTEN)
+        used = parts[: len(routes)].nan_to_num_(UNWRITTEN)
         torch.any(used[1:].ne(used[0]), 1, out=wrong[1 : len(routes)])
         return routes
 
@@ -240,7 +292,8 @@ def run_job(options, job):
     indices = range(options.first, options.first + options.shapes)[job :: options.jobs]
     while indices and time.monotonic() < deadline:
         chunk, indices = indices[:CHUNK], indices[CHUNK:]
-        part = sweeper.run([draw(options.seed, i, options.device, options.family) for i in chunk])
+        choices = options.device, options.family, options.kind
+        part = sweeper.run([draw(options.seed, i, *choices) for i in chunk])
         for kernel, shape in part.failures:
             print(f"WRONG {kernel}: {shape}", flush=True)
         tally.add(part)
@@ -254,6 +307,7 @@ def main(arguments=None):
     parser.add_argument("--device", choices=KERNELS, default="cuda")
     parser.add_argument("--jobs", type=int, default=1, help="processes that share the device")
     parser.add_argument("--family", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--kind", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--first", type=int, default=0, help="the index of the first shape")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after this")
     options = parser.parse_args(arguments)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import gemmlet as gl
-from cases import CASES, SHAPES
+from cases import CASES, COMPLEX_LISTS, SHAPES, SYMMETRIC_LISTS
 from operands import Operand, assert_equal, element_strides, exact, integers, put
-from problems import Problem, is_exact, share_taken
+from problems import Problem, is_exact, keeps_symmetry, share_taken
 from targets import (
     ALIASES,
     CPU_BACKENDS,
@@ -25,15 +25,15 @@ from targets import (
 
 # The lists that each choosy kernel is made for, and the share of their cases that it must take.
 HOMES = {
-    "cublas": dict.fromkeys(SHAPES, 0.4),
-    "split": {"general": 0.7},
-    "fused": dict.fromkeys(SHAPES, 0.75),
-    "bulk": {"aligned": 0.7},
-    "tiny": {"tiny": 0.7},  # the CPU's
-    "direct": dict.fromkeys(SHAPES, 0.9),
-    "short_k": {"tiny": 0.85, "tall": 0.85},
-    "long_k": {"gram": 0.9, "thin": 0.9},
-    "few_rows": {"thin": 0.7},
+    "cublas": dict.fromkeys([*SHAPES, "complex_general", "symmetric"], 0.4),
+    "split": {"general": 0.7, "complex_general": 0.5, "symmetric": 0.3},
+    "fused": dict.fromkeys(SHAPES, 0.75) | {"complex_general": 0.5, "symmetric": 0.5},
+    "bulk": {"aligned": 0.7, "symmetric_aligned": 0.5},
+    "tiny": {"tiny": 0.7, "complex_tiny": 0.5, "symmetric_small": 0.3},  # the CPU's
+    "direct": dict.fromkeys(SHAPES, 0.9) | {"complex_tiny": 0.6, "symmetric_small": 0.6},
+    "short_k": {"tiny": 0.85, "tall": 0.85, "complex_tiny": 0.5, "symmetric_small": 0.3},
+    "long_k": {"gram": 0.9, "thin": 0.9, "complex_gram": 0.5, "symmetric_small": 0.3},
+    "few_rows": {"thin": 0.7, "complex_thin": 0.1},
 }
 
 
@@ -42,9 +42,10 @@ def problems_of(family, data, memory, step=1):
     cases = CASES[family]
     if data == "exact":
         return [Problem(case, memory, exact=True) for case in cases[::step] if is_exact(case)]
-    # Exact data finds the faults of indexing, so a sample will do for those of rounding.
-    sample = [case for i, case in enumerate(cases) if i % 3 == 0 or not is_exact(case)]
-    return [Problem(case, memory, exact=False) for case in sample if not case.trap]
+    # Exact data finds the faults of indexing, so a sample will do for those of rounding. But only
+    # rounding can spoil a symmetry.
+    sample = [x for i, x in enumerate(cases) if i % 3 == 0 or keeps_symmetry(x) or not is_exact(x)]
+    return [Problem(case, memory, exact=False) for case in sample[::step] if not case.trap]
 
 
 def list_runs():
@@ -61,6 +62,8 @@ def list_runs():
 def test_list(backend, kernel, family, data):
     skip_if_absent(kernel)
     problems = problems_of(family, data, backend)
+    if (backend, kernel) == ("cpu", "reference") and family in COMPLEX_LISTS | SYMMETRIC_LISTS:
+        problems = problems[::3]  # it would take longer than all other kernels together
     taken = share_taken(problems, backend, kernel)
     assert taken >= (1 if takes_everything(backend, kernel) else HOMES[kernel].get(family, 0))
     if not taken:
@@ -82,9 +85,9 @@ def test_an_alias_takes_the_shapes_that_it_is_named_for(alias):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", [*SHAPES, "edge"])
+@pytest.mark.parametrize("family", [*SHAPES, *COMPLEX_LISTS, *SYMMETRIC_LISTS, "edge"])
 def test_list_in_host_memory_runs_on_the_gpu(family):
-    problems = problems_of(family, "exact", "cpu", step=2)
+    problems = problems_of(family, "random" if family in SYMMETRIC_LISTS else "exact", "cpu", 2)
     assert share_taken(problems, "cuda", "auto") == 1
 
 

@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 
 import gemmlet as gl
+from operands import exact
 
 pytestmark = pytest.mark.gpu
 
 
 def layer(a, b, bias):
     return gl.gemm(a, b, bias=bias, activation="relu")
+
+
+def gram(x, c=None):
+    return gl.gemm(x, x, c, trans_a=True, conj_a=True)
 
 
 # Name: the call, and the type and shapes of its inputs. Together they reach every route.
@@ -30,17 +35,27 @@ CALLS = {
     "vector": (gl.matmul, "f4", (2048,), (2048, 2048)),
     "list": (lambda a, b: gl.gemm_batched([a[:9], a], [b, b])[1], "f4", (40, 50), (50, 60)),
     "aliased": (lambda a, b: gl.gemm(a, b, out=a), "f4", (64, 64), (64, 64)),
+    "complex, rearranged": (gl.gemm, "c8", (1024, 600), (600, 1100)),
+    "complex, cublas": (gl.gemm, "c16", (200, 300), (300, 100)),
+    "complex, small": (gl.gemm_batched, "c8", (5000, 3, 3), (5000, 3, 3)),
+    "symmetric": (gram, "f4", (1024, 2048)),
+    "symmetric, in blocks": (gram, "f8", (256, 2100)),
+    "Hermitian, with c": (gram, "c8", (500, 300), (300, 300)),
     "symv": (gl.symv, "f4", (2000, 2000), (2000,)),
     "convert": (lambda x: gl.to_half(x.T), "f4", (300, 500)),
 }
 
 
 def draw(rng, dtype, shapes):
-    return [rng.integers(-1, 2, shape).astype(dtype) for shape in shapes]
+    part = np.finfo(dtype).dtype
+    count = np.dtype(dtype).itemsize // part.itemsize
+    return [rng.integers(-1, 2, (*s, count)).astype(part).view(dtype)[..., 0] for s in shapes]
 
 
 def expected(name, inputs):
-    wide = [x.astype("f8") for x in inputs]
+    wide = [exact(x) for x in inputs]
+    if CALLS[name][0] is gram:
+        return wide[0].conj().T @ wide[0] + sum(wide[1:])
     if name == "convert":
         return wide[0].T
     if name == "symv":

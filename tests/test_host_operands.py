@@ -9,40 +9,11 @@ import pytest
 import scipy.sparse
 
 import gemmlet as gl
-from operands import FLOATS, assert_equal, exact, integers
+from operands import FLOATS, WRITABLE_KINDS, assert_equal, exact, integers
 
 A, B = integers((40, 40), seed=1), integers((40, 40), seed=2)
 AB = exact(A) @ exact(B)
 
-
-class Subclass(np.ndarray):
-    pass
-
-
-def unaligned(values):
-    result = np.ndarray(values.shape, values.dtype, bytearray(values.nbytes + 1), 1)
-    result[...] = values
-    return result
-
-
-def record_field(values):
-    """Strides that are no multiple of the element size."""
-    records = np.zeros(values.shape, [("value", values.dtype), ("tag", "u1")])
-    records["value"] = values
-    return records["value"]
-
-
-WRITABLE_KINDS = {
-    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
-    "unaligned": unaligned,
-    "unaligned big-endian": lambda x: unaligned(x.astype(x.dtype.newbyteorder(">"))),
-    "record field": record_field,
-    "fortran": lambda x: np.array(x, order="F"),
-    "matrix": lambda x: x.copy().view(np.matrix),
-    "subclass": lambda x: x.copy().view(Subclass),
-    "buffer": lambda x: memoryview(x.copy()),
-    "strided buffer": lambda x: memoryview(np.repeat(x, 2, axis=1)[:, ::2]),
-}
 every_kind = pytest.mark.parametrize("make", WRITABLE_KINDS.values(), ids=WRITABLE_KINDS)
 
 

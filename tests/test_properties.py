@@ -12,8 +12,19 @@ from hypothesis.extra import numpy as arrays
 import gemmlet as gl
 from callers import CALLERS
 from cases import Case
-from operands import FLOATS, Buffer, Operand, assert_equal, exact, integers, promoted, put, view_of
-from problems import Problem, is_exact
+from operands import (
+    COMPLEX,
+    FLOATS,
+    Buffer,
+    Operand,
+    assert_equal,
+    exact,
+    integers,
+    promoted,
+    put,
+    view_of,
+)
+from problems import Problem, is_exact, result_dtype
 from targets import KERNELS, takes_everything
 
 
@@ -69,12 +80,58 @@ def gemm_cases(draw, floats=floats, layouts=layouts):
     )
 
 
+conjugations = st.sampled_from(["", "a", "b", "ab"])
+
+
+@st.composite
+def complex_cases(draw, floats=floats, layouts=layouts):
+    """Any of the operands and scalars may be the ones that make the result complex."""
+    case = draw(gemm_cases(st.sampled_from(COMPLEX * 2) | floats, layouts))
+    case = replace(
+        case,
+        conj=draw(conjugations),
+        alpha=draw(st.sampled_from([case.alpha, 1j, 0.5 - 2j, 0.3 + 0.1j])),
+        beta=draw(st.sampled_from([case.beta, -1j, 1.5 + 1j])) if case.c else None,
+        out_dtype=draw(st.none() | st.sampled_from(COMPLEX)),
+        activation=None,
+    )
+    return case if result_dtype(case) in COMPLEX else replace(case, out_dtype="complex64")
+
+
+@st.composite
+def symmetric_cases(draw, floats=floats, layouts=layouts):
+    case = draw(gemm_cases(floats, layouts) | complex_cases(floats, layouts))
+    side = draw(st.sampled_from([case.m, case.n])) % 300
+    case = replace(case, m=side, n=side, b_dtype=None, shared="", mirror="b")
+    if draw(st.booleans()):
+        return case
+    c = draw(st.sampled_from([None, "full", "out"]))
+    beta, mirror = (case.beta, "bc") if c else (None, "b")
+    return replace(case, c=c, beta=beta, mirror=mirror, bias=None, term_dtype=None)
+
+
+def problem_of(case, memory):
+    """Integers would hide a lack of symmetry."""
+    return Problem(case, memory, is_exact(case) and not case.mirror)
+
+
+def check_every_kernel(device, case):
+    problem = problem_of(case, device)
+    for kernel in KERNELS[device]:
+        assert problem.run(device, kernel) or not takes_everything(device, kernel), kernel
+
+
 @examples(120)
 @given(case=gemm_cases())
 def test_any_gemm_on_every_kernel(device, case):
-    problem = Problem(case, device, is_exact(case))
-    for kernel in KERNELS[device]:
-        assert problem.run(device, kernel) or not takes_everything(device, kernel), kernel
+    check_every_kernel(device, case)
+
+
+@pytest.mark.parametrize("cases", [complex_cases, symmetric_cases], ids=["complex", "symmetric"])
+@examples(60)
+@given(data=st.data())
+def test_any_complex_or_symmetric_gemm_on_every_kernel(device, cases, data):
+    check_every_kernel(device, data.draw(cases()))
 
 
 @pytest.fixture(params=CALLERS)
@@ -101,8 +158,8 @@ def call_gemm(caller, case, *, with_out, style, iterated, kernel, on_host="", **
 
     `style` is "gemm", "batched" or "lists"; `on_host` names an input that stays a NumPy array.
     """
-    problem = Problem(case, caller.memory, is_exact(case))
-    arrays = {name: operand.array for name, operand in problem.inputs.items()}
+    problem = problem_of(case, caller.memory)
+    arrays = dict(problem.arrays)
     if on_host in arrays:
         arrays[on_host] = problem.values[on_host]
     if with_out:
@@ -136,22 +193,35 @@ def call_gemm(caller, case, *, with_out, style, iterated, kernel, on_host="", **
     return result is not None
 
 
-@examples(150)
-@given(data=st.data(), with_out=st.booleans(), iterated=st.booleans(), placement=placements)
-def test_gemm_with_every_keyword(caller, data, with_out, iterated, placement):
-    case = data.draw(gemm_cases(*floats_and_layouts(caller)))
+def check_any_call(caller, data, cases):
+    case, with_out = data.draw(cases(*floats_and_layouts(caller))), data.draw(st.booleans())
     if case.c == "out" and not with_out:
         case = replace(case, c="full")
     styles = ["batched", "batched", "lists"] if case.batch else ["gemm", "gemm", "batched"]
     keywords = {
         "style": data.draw(st.sampled_from(styles)),
-        "on_host": data.draw(st.sampled_from(["", "", "", "b", "c", "bias"])),
+        "on_host": data.draw(
+            st.sampled_from(["", "", "", "" if case.mirror else "b", "c", "bias"])
+        ),
         "with_out": with_out,
-        "iterated": iterated,
-        **placement,
+        "iterated": data.draw(st.booleans()),
+        **data.draw(placements),
     }
     if not call_gemm(caller, case, kernel=data.draw(kernels_of(caller)), **keywords):
         assert call_gemm(caller, case, kernel="auto", **keywords)
+
+
+@examples(150)
+@given(data=st.data())
+def test_gemm_with_every_keyword(caller, data):
+    check_any_call(caller, data, gemm_cases)
+
+
+@pytest.mark.parametrize("cases", [complex_cases, symmetric_cases], ids=["complex", "symmetric"])
+@examples(40)
+@given(data=st.data())
+def test_complex_or_symmetric_gemm_with_every_keyword(caller, cases, data):
+    check_any_call(caller, data, cases)
 
 
 @pytest.mark.parametrize("style", ["batched", "lists"])

@@ -9,7 +9,7 @@ from targets import KERNELS, skip_if_absent
 
 torch = pytest.importorskip("torch")
 
-from sweep import CHECKSUM, Shape, Sweeper, draw, main  # noqa: E402 (it needs PyTorch)
+from sweep import CHECKSUM, KINDS, Shape, Sweeper, draw, main  # noqa: E402 (it needs PyTorch)
 
 
 def sweeper_on(device):
@@ -25,12 +25,14 @@ def give_memory_back():
 
 
 @pytest.mark.large
-def test_every_route_is_exact(backend):
-    count = 2000 if backend == "cuda" else 150
-    tally = sweeper_on(backend).run([draw(0, index, backend) for index in range(count)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_route_is_exact(backend, kind):
+    count = (2000 if backend == "cuda" else 150) // (1 if kind == "real" else 4)
+    tally = sweeper_on(backend).run([draw(0, i, backend, kinds=[kind]) for i in range(count)])
     assert not tally.failures, "\n".join(map(str, tally.failures[:20]))
     assert tally.runs["auto"] == count
-    for kernel in set(KERNELS[backend]) - set(tally.runs):
+    needless = {"real": [], "complex": ["bulk"], "symmetric": ["few_rows"]}[kind]
+    for kernel in set(KERNELS[backend]) - {*tally.runs, *needless}:
         skip_if_absent(kernel)
         pytest.fail(f"{kernel} took no shape")
 
@@ -77,6 +79,16 @@ def test_a_faulty_kernel_is_named(monkeypatch, fault):
 
     monkeypatch.setattr(gl, "gemm", gemm)
     shape = Shape(8, 8, 11528, "bfloat16", "float32")
+    assert Sweeper("cpu").run([shape]).failures == [("packed", shape)]
+
+
+@pytest.mark.parametrize("index", [0, 1], ids=["flag", "lazy"])
+def test_a_kernel_that_forgets_to_conjugate_is_named(monkeypatch, index):
+    def gemm(a, b, conj_a=False, **keywords):
+        GEMM(a, b, conj_a=conj_a != (keywords["kernel"] == "packed"), **keywords)
+
+    monkeypatch.setattr(gl, "gemm", gemm)
+    shape = Shape(8, 8, 50, "complex64", "complex64", conj="a", mirror=True, index=index)
     assert Sweeper("cpu").run([shape]).failures == [("packed", shape)]
 
 
