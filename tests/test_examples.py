@@ -11,6 +11,7 @@ NOTEBOOK = EXAMPLES / "tour.ipynb"
 SMALLER = {
     "nearest_patches": {"step": 4},
     "kalman_filters": {"count": 50_000},
+    "quantum_fourier": {"qubits": 16},
     "whiten_patches": {"side": 16},
 }
 
