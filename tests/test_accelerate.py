@@ -13,9 +13,21 @@ import pytest
 import threadpoolctl
 
 import gemmlet as gl
-from dropin import GEMMLET, LAZY, TAKEN, TYPES, counts, library, mock, rows, totals
+from dropin import (
+    GEMMLET,
+    LAZY,
+    LETTERS,
+    TAKEN,
+    TYPES,
+    UPDATES,
+    counts,
+    library,
+    mock,
+    rows,
+    totals,
+)
 from gemmlet.testing import assert_gemm_close
-from operands import assert_equal, integers, normal
+from operands import assert_equal, assert_symmetric, integers, normal
 
 
 def multiply(m=5, n=7, k=6):
@@ -32,7 +44,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", LETTERS.values())
 @pytest.mark.parametrize("product", [np.matmul, np.dot])
 def test_numpy(dtype, product):
     a, b = normal((67, 129), dtype, 1), normal((129, 35), dtype, 2)
@@ -42,6 +54,18 @@ def test_numpy(dtype, product):
             result = product(left(a), right(b), out=into)
         assert counts(on) == (1, 0)
         assert_gemm_close(result, a, b)
+
+
+@pytest.mark.parametrize("dtype", LETTERS.values())
+def test_numpys_product_with_its_own_transpose(dtype):
+    for layout in LAYOUTS.values():
+        x = layout(normal((129, 35), dtype))
+        with gl.accelerate(always=True) as on:
+            result = x.T @ x
+        ((routine, *rest),) = rows(on.report())
+        assert "syrk" in routine and rest == [dtype, "35x35x129", 1, TAKEN]
+        assert_gemm_close(result, x.T, x, worst_case=True)
+        assert_symmetric(result)
 
 
 def test_numpys_batches_and_contractions():
@@ -68,16 +92,27 @@ def test_a_large_product_goes_to_a_gpu_or_says_why_not(always):
         assert outcome == TAKEN if always else outcome.startswith("passed on") and "GPU" in outcome
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", LETTERS.values())
 def test_scipy(dtype):
     gemm = pytest.importorskip("scipy.linalg").get_blas_funcs("gemm", dtype=dtype)
     a, b, c = normal((33, 70), dtype, 1), normal((70, 18), dtype, 2), normal((33, 18), dtype, 3)
     for trans_a, trans_b, layout in itertools.product(range(3), range(3), LAYOUTS.values()):
-        left, right = layout(a.T if trans_a else a), layout(b.T if trans_b else b)
+        left, right = (layout([x, x.T, x.T.conj()][t]) for x, t in [(a, trans_a), (b, trans_b)])
         with gl.accelerate(always=True) as on:
             result = gemm(0.5, left, right, -2, layout(c), trans_a, trans_b)
         assert counts(on) == (1, 0)
         assert_gemm_close(result, a, b, c, alpha=0.5, beta=-2)
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_scipys_updates_agree_with_its_own_blas(name):
+    update = getattr(pytest.importorskip("scipy.linalg.blas"), name)
+    a, c = integers((33, 33), LETTERS[name[0]], 1), integers((33, 33), LETTERS[name[0]], 2)
+    for trans, lower in itertools.product([0, 2 if "herk" in name else 1], [0, 1]):
+        with gl.accelerate(always=True) as on:
+            result = update(0.5, a, -2, c, trans, lower)
+        assert counts(on) == (1, 0)
+        assert_equal(result, update(0.5, a, -2, c, trans, lower))
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -2,6 +2,7 @@
 
 import random
 from ctypes import c_int, c_int64, c_void_p
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ import pytest
 import cublas_caller as api
 import gemmlet as gl
 from cublas_caller import Matrices, scalar
-from operands import assert_equal, exact, integers, normal
+from dropin import LETTERS, updated
+from operands import assert_equal, assert_symmetric, exact, integers, nans, normal
 
 pytestmark = pytest.mark.gpu
 
@@ -23,7 +25,9 @@ SHAPES = [
     (3, 70, 130, 50),
     (2, 1025, 1031, 520),
 ]
+COMPLEX_SHAPES = [(300, 4, 3, 5), (1, 5, 9, 2000), (3, 70, 130, 50), (1, 260, 515, 300)]
 SCALARS = [(1, 0), (1, 0), (-0.5, 0), (1, 1), (2, -0.25), (0, 2), (0, 0)]
+COMPLEX_SCALARS = [(1, 0), (-0.5j, 0), (1, 1), (2 - 1j, 0.25j), (0.5 + 1j, 2 - 1j), (0, 1 + 1j)]
 PADDINGS = ["", "padded", "aligned", "gapped"]
 
 # Of the factors, of the result, and to compute in.
@@ -34,6 +38,8 @@ SUMMED_IN_FLOAT32 = [
     for result in (factors, "float32")
 ]
 EVERY_TYPING = [*OWN, *SUMMED_IN_FLOAT32, ("float32", "float32", "tf32")]
+COMPLEX = [(name,) * 3 for name in api.COMPLEX_TYPES.values()]
+EVERY_COMPLEX_TYPING = [*COMPLEX, ("complex64", "complex64", "complex_tf32")]
 
 
 @pytest.fixture(scope="module")
@@ -82,23 +88,28 @@ def passed_on(call, result, reason, always=True):
 
 
 class Product:
-    def __init__(self, rng, shape, typing, paddings=PADDINGS):
+    def __init__(self, rng, shape, typing, paddings=PADDINGS, by_rows=False):
         batch, m, n, k = shape
         factors, result, self.compute = typing
-        self.alpha, self.beta = rng.choice(SCALARS)
-        self.a, self.b = (
-            Matrices(
+        is_complex = "complex" in result
+        self.alpha, self.beta = rng.choice(COMPLEX_SCALARS if is_complex else SCALARS)
+
+        def factor(*sides):
+            values, order = (
                 normal((batch, *sides), factors, rng.randrange(100)),
-                f"{rng.choice(['col', ''])} {rng.choice(paddings)}",
+                rng.choice(["col", ""]),
             )
-            for sides in ((m, k), (k, n))
+            conj = is_complex and by_rows == bool(order) and rng.random() < 0.7
+            return Matrices(values, f"{order} {rng.choice(paddings)}", conj=conj)
+
+        self.a, self.b = factor(m, k), factor(k, n)
+        self.c = (normal if self.beta else nans)((batch, m, n), result)
+        layout = f"col {rng.choice(paddings)}"
+        self.layout = "padded" if by_rows else layout
+        self.precision = (
+            "tf32" if "tf32" in self.compute else "half" if self.compute == "float16" else "full"
         )
-        self.c = (
-            normal((batch, m, n), result) if self.beta else np.full((batch, m, n), np.nan, result)
-        )
-        self.layout = f"col {rng.choice(paddings)}"
-        self.precision = {"float16": "half", "tf32": "tf32"}.get(self.compute, "full")
-        self.tolerance = 2**-14 if typing in OWN[:2] else 2**-4
+        self.tolerance = 2**-14 if typing in OWN[:2] + COMPLEX else 2**-4
 
     def new_c(self):
         return Matrices(self.c, self.layout)
@@ -119,10 +130,8 @@ def typings(name):
     return [OWN[0], *SUMMED_IN_FLOAT32] if "Ex" in name else [(api.OWN_TYPES[name[0]],) * 3]
 
 
-@pytest.mark.parametrize("name", api.GEMMS)
-def test_gemm(cublas, name):
-    rng, kinds = random.Random(name), typings(name)
-    for turn, (batch, *sides) in enumerate(rng.sample(SHAPES * 2, max(len(SHAPES), len(kinds)))):
+def check_gemm(cublas, name, rng, shapes, kinds):
+    for turn, (batch, *sides) in enumerate(rng.sample(shapes * 2, max(len(shapes), len(kinds)))):
         p = Product(rng, (batch if "Batched" in name else 1, *sides), kinds[turn % len(kinds)])
 
         def call(c, p=p):
@@ -131,13 +140,23 @@ def test_gemm(cublas, name):
         p.check(taken_alike(call, p.new_c, p.tolerance))
 
 
+@pytest.mark.parametrize("name", api.GEMMS + api.ANY_GEMMS)
+def test_gemm(cublas, name):
+    check_gemm(cublas, name, random.Random(name), SHAPES, typings(name))
+
+
+@pytest.mark.parametrize("name", api.COMPLEX_GEMMS + api.ANY_GEMMS)
+def test_complex_gemm(cublas, name):
+    kinds = EVERY_COMPLEX_TYPING if name in api.ANY_GEMMS else [COMPLEX[name[0] == "Z"]]
+    check_gemm(cublas, name, random.Random(name), COMPLEX_SHAPES, kinds)
+
+
 @pytest.mark.parametrize("by_rows", [False, True])
-@pytest.mark.parametrize("typing", EVERY_TYPING, ids="-".join)
+@pytest.mark.parametrize("typing", EVERY_TYPING + COMPLEX, ids="-".join)
 def test_matmul_with_a_result_apart_from_c(cublas, typing, by_rows):
     rng = random.Random(f"{typing}{by_rows}")
-    for shape in rng.sample(SHAPES, 3):
-        p = Product(rng, shape, typing)
-        p.layout = "padded" if by_rows else p.layout
+    for shape in rng.sample(COMPLEX_SHAPES if typing in COMPLEX else SHAPES, 3):
+        p = Product(rng, shape, typing, by_rows=by_rows)
         c = p.new_c()
 
         def call(d, p=p, c=c):
@@ -169,6 +188,56 @@ def test_matmul_with_an_epilogue(cublas, dtype, activation, with_bias):
 
         result = taken_alike(call, p.new_c, max(p.tolerance, 2**-9 * (activation == "gelu")))
         p.check(result, activation=activation, bias=bias.values if with_bias else None)
+
+
+@pytest.mark.parametrize("name", ["GemmStridedBatchedEx", "LtMatmul"])
+@pytest.mark.parametrize(
+    ("dtype", "hermitian"), [("float32", False), ("complex64", False), ("complex64", True)]
+)
+def test_a_factor_and_its_mirror_give_exact_symmetry(cublas, name, dtype, hermitian):
+    x, one, zero = Matrices(normal((2, 300, 260), dtype)), scalar(1, dtype), scalar(0, dtype)
+    for a, b in (x, x.mirror(hermitian)), (x.mirror(hermitian), x):
+
+        def call(c, a=a, b=b):
+            if name == "LtMatmul":
+                return cublas.matmul(one, a, b, zero, c, c, dtype, {})
+            return cublas.gemm(name, one, a, b, zero, c, dtype)
+
+        poison = nans((2, *a.values.shape[1:2] * 2), dtype)
+        result = taken_alike(call, partial(Matrices, poison), 2**-14)
+        gl.testing.assert_gemm_close(result, a.values, b.values, worst_case=True)
+        assert_symmetric(result, hermitian)
+
+
+@pytest.mark.parametrize("name", api.SYRKS)
+def test_syrk_and_herk(cublas, name):
+    rng, dtype, hermitian = random.Random(name), LETTERS[name[0].lower()], "herk" in name
+    scalars = np.finfo(dtype).dtype.name if hermitian else dtype
+    for n, k in [(1, 3), (7, 3000), (70, 50), (515, 260)]:
+        for upper in False, True:
+            alpha, beta = rng.choice(COMPLEX_SCALARS if "complex" in scalars else SCALARS)
+            order, values = rng.choice(["col", ""]), integers((1, n, k), dtype, 1)
+            a = Matrices(values, f"{order} {rng.choice(PADDINGS)}", conj=hermitian and not order)
+            c = integers((1, n, n), dtype, 2)
+            if hermitian:
+                np.fill_diagonal(c[0].imag, 0)
+            if not beta:
+                c[:, np.tri(n, dtype=bool).T if upper else np.tri(n, dtype=bool)] = np.nan
+            operands = scalar(alpha, scalars), a, scalar(beta, scalars)
+            call = partial(cublas.syrk, name, upper, *operands)
+            result = taken_alike(call, partial(Matrices, c, "col padded"), 2**-14)
+            how = {"alpha": alpha, "beta": beta, "lower": not upper, "hermitian": hermitian}
+            assert_equal(result, updated(c, values, **how))
+            a.assert_untouched()
+
+
+@pytest.mark.parametrize(
+    ("name", "alpha", "reason"), [("Cherk_v2", 1, "illegal"), ("Csyrk_v2", 0, "changes nothing")]
+)
+def test_updates_that_are_left_to_cublas(cublas, name, alpha, reason):
+    values = integers((1, 40, 40), "complex64")
+    operands = scalar(alpha, "complex64"), Matrices(values, ""), scalar(1, "complex64")
+    passed_on(partial(cublas.syrk, name, True, *operands), partial(Matrices, values), reason)
 
 
 @pytest.mark.parametrize("upper", [False, True])
@@ -260,14 +329,14 @@ def test_cublas_reports_an_illegal_argument(cublas, p):
     )
 
 
-def test_complex_numbers(cublas, p):
-    a, one = Matrices(normal((1, 64, 128)).view("float64")), scalar(1, "complex64")
+@pytest.mark.parametrize(("name", "dtype"), [("SgemmEx", "complex64"), ("CgemmEx", "float32")])
+def test_matrices_of_another_kind_than_the_routines_scalars(cublas, name, dtype):
+    a, one = Matrices(normal((1, 64, 64), dtype)), scalar(1, "complex64")
 
     def call(c):
-        a.type = c.type = api.TYPES["complex64"]
-        return cublas.gemm("GemmEx", one, a, a, one, c, "float32")
+        return cublas.gemm(name, one, a, a, one, c, "float32")
 
-    assert not passed_on(call, lambda: Matrices(a.values), "these types")
+    passed_on(call, partial(Matrices, a.values), "these types")
 
 
 def test_a_product_with_no_gain(cublas, p):
@@ -298,6 +367,16 @@ def test_a_remembered_refusal_hides_no_gain(cublas, hopper, name):
     with gl.accelerate(always=True) as on:
         call(tf32=True)
     assert (on.taken, on.passed) == (1, 0), on.report()
+
+
+def test_a_remembered_refusal_hides_no_symmetry(cublas, hopper):
+    a, b, c = (Matrices(np.zeros((1, 8192, 8192), "float16").mT) for _ in range(3))
+    one, zero = scalar(1, "float32"), scalar(0, "float32")
+    with gl.accelerate() as on:
+        for factors in [(a.mirror(), b), (a, a), (a.mirror(), a)] * 2:
+            assert not cublas.gemm("GemmEx", one, *factors, zero, c, "float32")
+            assert not cublas.matmul(one, *factors, zero, c, c, "float32", {})
+    assert (on.taken, on.passed) == (4, 8), on.report()
 
 
 def test_a_factor_shared_by_the_batch(cublas):

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import gemmlet as gl
-from operands import assert_equal, exact, integers, normal
+from dropin import LETTERS, rows, updated
+from operands import COMPLEX, assert_equal, assert_symmetric, exact, integers, normal
 from test_guest import fill_the_gpu
 
 pytestmark = pytest.mark.gpu
@@ -68,12 +69,56 @@ def test_gains_are_taken_at_full_accuracy(torch, hopper):
     gl.testing.assert_gemm_close(results[2], tiny, tiny.mT)
 
 
+@pytest.mark.parametrize("dtype", COMPLEX)
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_complex_products(library, dtype):
+    xp = pytest.importorskip(library)
+    values = (
+        normal((300, 260), dtype, 1),
+        normal((300, 70), dtype, 2),
+        normal((999, 4, 4), dtype, 3),
+    )
+    a, b, gates = (xp.from_dlpack(gl.asarray(x, device="cuda")) for x in values)
+    factors = [(a.T, b), (a.T.conj(), b), (gates, gates)]
+    with gl.accelerate(always=True) as on:
+        results = [left @ right for left, right in factors]
+    assert (on.taken, on.passed) == (3, 0), on.report()
+    for result, (left, right) in zip(results, factors, strict=True):
+        gl.testing.assert_gemm_close(result, left, right)
+
+
+def test_complex_gains_are_taken(torch, hopper):
+    x, y, gates = (
+        torch.randn(shape, device="cuda", dtype=torch.complex64)
+        for shape in [(2048, 2048), (2048, 2048), (100_000, 4, 4)]
+    )
+    with gl.accelerate() as on:
+        product, gram, applied = x @ y, x.mH @ x, gates @ gates
+    assert (on.taken, on.passed) == (3, 0), on.report()
+    gl.testing.assert_gemm_close(product[::41], x[::41], y)
+    gl.testing.assert_gemm_close(gram[::41], x.mH[::41], x, worst_case=True)
+    gl.testing.assert_gemm_close(applied[::41], gates[::41], gates[::41])
+    assert_symmetric(gram.cpu(), hermitian=True)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_product_with_its_own_transpose_is_exactly_symmetric(library, hopper):
+    xp, values = pytest.importorskip(library), normal((3000, 2048))
+    x = xp.from_dlpack(gl.asarray(values, device="cuda"))
+    with gl.accelerate() as on:
+        result = x.T @ x
+    assert (on.taken, on.passed) == (1, 0), on.report()
+    result = gl.asarray(result).numpy()
+    gl.testing.assert_gemm_close(result[::41], values.T[::41], values, worst_case=True)
+    assert_symmetric(result)
+
+
 def test_middle_shapes_are_taken_without_any_room(torch, hopper, memory_limit):
     memory_limit(0)
     x, heads = torch.randn(512, 768, device="cuda"), torch.randn(200, 256, 64, device="cuda")
     weight, bias = torch.randn(768, 768, device="cuda"), torch.randn(768, device="cuda")
     with gl.accelerate() as on:
-        layer, scores = torch.nn.functional.linear(x, weight, bias), heads @ heads.mT
+        layer, scores = torch.nn.functional.linear(x, weight, bias), heads @ heads.clone().mT
     assert (on.taken, on.passed) == (2, 0), on.report()
     gl.testing.assert_gemm_close(layer, x, weight.T, bias=bias)
     gl.testing.assert_gemm_close(scores, heads, heads.mT, worst_case=True)
@@ -84,7 +129,7 @@ def test_a_lack_of_room_is_named_and_not_remembered(torch, hopper, memory_limit)
     with gl.accelerate() as on:
         for limit in (0, None):
             memory_limit(limit)
-            assert torch.equal(x @ x.T, (x.double() @ x.double().T).float())
+            assert torch.equal(x @ x.clone().T, (x.double() @ x.double().T).float())
     assert (on.taken, "not enough memory" in on.report()) == (1, True), on.report()
 
 
@@ -236,6 +281,50 @@ def test_large_host_products_go_to_the_gpu(dtype, pools):
     assert_equal(small, integers((50, 50)))
     gl.testing.assert_gemm_close(product[::7], a[::7], b.T)
     gl.testing.assert_gemm_close(summed[::7], a[::7], b, c[::7], alpha=2, beta=-1)
+
+
+def routines_on_the_gpu(on):
+    return " ".join(row[0] for row in rows(on.report()) if row[4] == "taken: on the GPU")
+
+
+@pytest.mark.parametrize("name", ["ssyrk", "dsyrk", "csyrk", "zherk"])
+def test_large_host_updates_go_to_the_gpu_and_keep_the_other_triangle(name, pools):
+    update, dtype = getattr(pytest.importorskip("scipy.linalg.blas"), name), LETTERS[name[0]]
+    a, c = np.asfortranarray(integers((1500, 2500), dtype, 1)), integers((1500, 1500), dtype, 2)
+    gl.asarray(a[0], device="cuda")
+    for beta, lower in [(0, name[0] in "sc"), (-3, name[0] in "dz")]:
+        with gl.accelerate() as on:
+            result = update(2, a, beta, c, lower=lower)
+        assert name in routines_on_the_gpu(on), on.report()
+        how = {"alpha": 2, "beta": beta, "lower": lower, "hermitian": "herk" in name}
+        assert_equal(result, updated(c, a, **how))
+
+
+def test_numpys_symmetric_and_complex_products_go_to_the_gpu(pools):
+    x, z = normal((6000, 1500)), normal((1500, 1500), "complex64")
+    gl.asarray(x[0], device="cuda")
+    with gl.accelerate() as on:
+        gram, square = x.T @ x, z @ z
+    assert all(name in routines_on_the_gpu(on) for name in ("ssyrk", "cgemm")), on.report()
+    gl.testing.assert_gemm_close(gram[::41], x.T[::41], x, worst_case=True)
+    gl.testing.assert_gemm_close(square[::41], z[::41], z)
+    assert_symmetric(gram)
+
+
+def test_ridge_and_pca_go_to_the_gpu(pools):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    decomposition = pytest.importorskip("sklearn.decomposition")
+    x = normal((16_000, 1000))
+    y = x @ normal(1000, seed=1)
+    gl.asarray(x[0], device="cuda")
+    for fit in (
+        lambda: linear_model.Ridge(solver="cholesky").fit(x, y).coef_,
+        lambda: decomposition.PCA(8, svd_solver="covariance_eigh").fit(x).explained_variance_,
+    ):
+        with gl.accelerate() as on:
+            result = fit()
+        assert "ssyrk" in routines_on_the_gpu(on), on.report()
+        np.testing.assert_allclose(result, fit(), rtol=0, atol=1e-3, equal_nan=False)
 
 
 def test_a_forked_child_leaves_the_gpu_alone(run_python, pools):

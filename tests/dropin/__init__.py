@@ -8,7 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from operands import exact
 
 HERE = Path(__file__).parent
 RUN = [sys.executable, "-m", "gemmlet", "run"]
@@ -16,6 +19,8 @@ GEMMLET = 0  # as in blas.h, where a mock answers with its own number
 WIDE = "-DINTEGER=int64_t"
 LAZY, NOW = "-Wl,-z,lazy", "-Wl,-z,relro,-z,now"
 TYPES = ["float32", "float64"]
+LETTERS = {"s": "float32", "d": "float64", "c": "complex64", "z": "complex128"}
+UPDATES = ["ssyrk", "dsyrk", "csyrk", "zsyrk", "cherk", "zherk"]
 TAKEN = "taken: on the CPU"
 
 
@@ -46,6 +51,18 @@ def mock(number=1, *options):
 
 def program(*arguments):
     return build(build("-c", "-fPIC", "program.c"), *arguments, "-rdynamic", "-ldl", "-pthread")
+
+
+def updated(c, a, *, alpha=1, beta=0, lower=False, hermitian=False):
+    """What SYRK or HERK makes of `c`, for an `a` that is not transposed."""
+    a, whole = exact(a), exact(c) * beta if beta else np.zeros_like(exact(c))
+    if hermitian:
+        diagonal = np.arange(c.shape[-1])
+        whole[..., diagonal, diagonal] = beta * c.real[..., diagonal, diagonal] if beta else 0
+    if alpha:
+        whole += alpha * a @ (a.conj() if hermitian else a).mT
+    below = np.tri(c.shape[-1], dtype=bool)
+    return np.where(below if lower else below.T, whole, c)
 
 
 def counts(on):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from dropin import RUN, rows
+from dropin import LETTERS, RUN, UPDATES, rows
 
 NETLIB = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "", "blas")
 
@@ -27,14 +27,14 @@ def taken_by(routine, report):
     return sum(row[3] for row in rows(report) if routine in row[0] and row[4].startswith("taken"))
 
 
-@pytest.mark.parametrize("letter", "sd")
+@pytest.mark.parametrize("letter", LETTERS)
 @pytest.mark.parametrize(
-    ("tester", "settings", "routine", "passes"),
-    [("xblat3{}", "{}blat3.in", "{}gemm", 2), ("x{}cblat3", "{}in3", "cblas_{}gemm", 3)],
+    ("tester", "settings", "prefix", "orders"),
+    [("xblat3{}", "{}blat3.in", "", 1), ("x{}cblat3", "{}in3", "cblas_", 2)],
     ids=["fortran", "cblas"],
 )
-def test_netlib(letter, tester, settings, routine, passes, tmp_path):
-    tester, settings, routine = (name.format(letter) for name in (tester, settings, routine))
+def test_netlib(letter, tester, settings, prefix, orders, tmp_path):
+    tester, settings = tester.format(letter), settings.format(letter)
     need("Debian's libblas-test", (NETLIB / tester).exists())
     # The largest size is the testers' limit. The usual ones would reach only the smallest kernels.
     sizes = "0 1 2 7 33 65 VALUES OF N"
@@ -52,10 +52,13 @@ def test_netlib(letter, tester, settings, routine, passes, tmp_path):
     summary = child.stdout + "".join(path.read_text() for path in tmp_path.glob("*.out"))
     assert child.returncode == 0 and "END OF TESTS" in summary, summary + child.stderr
     assert not re.search(r"FAIL|SUSPECT|FATAL|\*\*\*", summary), summary
-    assert len(re.findall(rf"(?i){routine} +PASSED", summary)) == passes, summary
 
-    # 5 sizes each way, 9 pairs of transposes and 8 of the 9 pairs of scalars, in each order.
-    assert taken_by(routine, child.stderr) >= 5**3 * 9 * 8 * (passes - 1), child.stderr
+    # In each order: 5 sizes each way, the options, and 8 of the 9 pairs of scalars. GEMM has 9
+    # pairs of transposes, and the others 2 triangles and at least 2 transposes.
+    calls = {f"{letter}gemm": 5**3 * 9 * 8} | {x: 5**2 * 4 * 8 for x in UPDATES if x[0] == letter}
+    for name, least in calls.items():
+        assert len(re.findall(rf"(?i){prefix}{name} +PASSED", summary)) == 1 + orders, summary
+        assert taken_by(prefix + name, child.stderr) >= least * orders, child.stderr
     assert "passed on: an argument is illegal" in child.stderr
 
 
@@ -89,3 +92,4 @@ def test_python_library(package, tmp_path):
     assert child.returncode == 0, child.stdout + child.stderr
     assert int(re.search(r"(\d+) passed", child.stdout)[1]) >= 150
     assert taken_by("gemm", child.stderr) >= 10_000, child.stderr
+    assert taken_by("syrk", child.stderr) > 0, child.stderr
