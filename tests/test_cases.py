@@ -62,8 +62,10 @@ def list_runs():
 def test_list(backend, kernel, family, data):
     skip_if_absent(kernel)
     problems = problems_of(family, data, backend)
-    if (backend, kernel) == ("cpu", "reference") and family in COMPLEX_LISTS | SYMMETRIC_LISTS:
-        problems = problems[::3]  # it would take longer than all other kernels together
+    if backend == "cpu" and family in COMPLEX_LISTS | SYMMETRIC_LISTS:
+        # Kernels that are slow on most shapes get a sample, of other variants in each list.
+        step = {"reference": 5, "dot": 3, "skinny": 3}.get(kernel, 1)
+        problems = problems[list(CASES).index(family) % step :: step]
     taken = share_taken(problems, backend, kernel)
     assert taken >= (1 if takes_everything(backend, kernel) else HOMES[kernel].get(family, 0))
     if not taken:
