@@ -1,5 +1,7 @@
 /* The packed, skinny and dot routes, which differ only in their plans. A task owns a block of the
  * result and packs what it needs itself, so threads never wait for one another. */
+#include <string.h>
+
 #include "cpu/copy.h"
 #include "cpu/epilogue.h"
 #include "cpu/routes.h"
@@ -24,11 +26,17 @@ typedef struct {
 /* Rows `cols` long, for a or for the transpose of b. */
 static gl_matrix pack_rows(const work *w, gl_matrix x, char *scratch, int64_t rows, int64_t cols) {
     int64_t size = gl_dtype_size(w->a_dtype);
+    gl_matrix packed = gl_dense_matrix(scratch, w->a_dtype, rows, cols);
     /* Short rows stay dense, so that they can be converted as one long row. */
-    gl_matrix packed = {
-        scratch, cols < 64 ? cols : gl_cpu_pitch(cols * size) / size, 1, 0, w->a_dtype, x.conj};
+    if (cols >= 64 || w->plan->a_by_columns) packed.rs = gl_cpu_pitch(cols * size) / size;
+    packed.conj = x.conj;
     gl_copy_matrix(w->isa, packed, x, rows, cols);
     return packed;
+}
+
+static gl_matrix pack_columns(const work *w, gl_matrix x, char *scratch, int64_t rows,
+                              int64_t cols) {
+    return gl_matrix_transposed(pack_rows(w, gl_matrix_transposed(x), scratch, cols, rows));
 }
 
 /* Panels as wide as a tile, each of them contiguous. */
@@ -56,11 +64,14 @@ static gl_region region_of(gl_matrix x, int64_t rows, int64_t cols) {
 }
 
 /* What to prefetch during the step at row i and term l: the part of a that the next step reads. */
-static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan, int64_t i,
-                             int64_t l) {
+static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan, bool symmetric,
+                             int64_t i, int64_t l) {
     i += plan->step_m;
     if (i >= p->m) i = 0, l += plan->step_k;
     if (l >= p->k) i = l = 0;
+    /* On the diagonal of a symmetric product, that lies within the next block of b. */
+    if (i == 0 && p->a.data == p->b.data && symmetric)
+        return region_of(gl_matrix_at(p->b, 0, l, 0), gl_min(plan->step_k, p->k - l), p->n);
     return region_of(gl_matrix_at(p->a, 0, i, l), gl_min(plan->step_m, p->m - i),
                      gl_min(plan->step_k, p->k - l));
 }
@@ -71,7 +82,7 @@ static void run_triangle(const work *w, const gl_block *q, int64_t diagonal) {
     bool upper = w->p->triangle == GL_UPPER;
     bool inside = upper ? diagonal + q->m <= 1 : diagonal >= q->n - 1;
     int64_t width = w->isa->tile_bytes / gl_dtype_size(w->sum);
-    int64_t height = inside ? q->m : 2 * GL_CPU_TILE_ROWS;
+    int64_t height = inside ? q->m : GL_CPU_TILE_ROWS;
     for (int64_t i = 0; i < q->m; i += height) {
         gl_block band = *q;
         band.m = gl_min(height, q->m - i);
@@ -83,7 +94,9 @@ static void run_triangle(const work *w, const gl_block *q, int64_t diagonal) {
             (char *)q->b.data + (w->plan->dots ? left * q->b.cs : left / width * q->b_panel) *
                                     gl_dtype_size(q->b.dtype);
         band.dst = gl_matrix_at(q->dst, 0, i, left);
-        if (i > 0) band.next.runs = 0;
+        int64_t first = q->next.runs * i / q->m; /* each band prefetches its share */
+        band.next.start += first * q->next.stride;
+        band.next.runs = q->next.runs * (i + band.m) / q->m - first;
         gl_run_block(w->isa, w->sum, w->plan->dots, &band);
     }
 }
@@ -111,17 +124,18 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, gl_extent pl
                       .real_a = !gl_dtype_is_complex(p->a.dtype),
                       .real_b = !gl_dtype_is_complex(p->b.dtype)};
         if (plan->pack_b && plan->dots)
-            q.b =
-                gl_matrix_transposed(pack_rows(w, gl_matrix_transposed(q.b), b_scratch, q.n, q.k));
+            q.b = pack_columns(w, q.b, b_scratch, q.k, q.n);
         else if (plan->pack_b)
             pack_panels(w, &q, b_scratch);
 
         for (int64_t i = 0; i < p->m; i += plan->step_m) {
             q.m = gl_min(plan->step_m, p->m - i);
             q.a = gl_matrix_at(p->a, 0, i, l);
-            if (plan->pack_a) q.a = pack_rows(w, q.a, a_scratch, q.m, q.k);
+            if (plan->pack_a)
+                q.a = (plan->a_by_columns ? pack_columns : pack_rows)(w, q.a, a_scratch, q.m, q.k);
             q.dst = !direct && one_pass ? sums : gl_matrix_at(sums, 0, i, 0);
-            if (plan->route == GL_CPU_PACKED && q.k >= 32) q.next = next_region(p, plan, i, l);
+            if (plan->route == GL_CPU_PACKED && q.k >= 32)
+                q.next = next_region(p, plan, w->p->symmetry, i, l);
             if (w->p->symmetry)
                 run_triangle(w, &q, place.i + i - place.j);
             else
@@ -137,37 +151,55 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, gl_extent pl
     }
 }
 
+/* Slices are added whole, so what a triangle leaves out must not be stale memory. */
+static void clear(gl_matrix x, int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i++)
+        memset(gl_matrix_at(x, 0, i, 0).data, 0, cols * gl_dtype_size(x.dtype));
+}
+
+/* One slice of k, for the rows of a block of one matrix that have work. */
+static void run_block(const work *w, gl_extent block, int64_t slice, char *scratch) {
+    const gl_cpu_gemm_plan *plan = w->plan;
+    gl_matrix partial = gl_matrix_at(w->partials, slice * w->p->batch + block.index, 0, 0);
+    if (w->p->symmetry) {
+        if (plan->slices > 1)
+            clear(gl_matrix_at(partial, 0, block.i, block.j), block.rows, block.cols);
+        int64_t bottom = block.i + block.rows;
+        if (w->p->triangle == GL_UPPER)
+            bottom = gl_min(bottom, block.j + block.cols);
+        else
+            block.i = gl_max(block.i, block.j);
+        block.rows = bottom - block.i;
+        if (block.rows <= 0) return;
+    }
+    gl_gemm_problem part =
+        gl_gemm_block(w->p, block.index, block.i, block.j, 1, block.rows, block.cols);
+    if (plan->slices > 1) {
+        int64_t l = slice * plan->slice_k;
+        part.k = gl_min(plan->slice_k, part.k - l);
+        part.a = gl_matrix_at(part.a, 0, 0, l);
+        part.b = gl_matrix_at(part.b, 0, l, 0);
+        part.epilogue =
+            (gl_epilogue){.out = gl_matrix_at(partial, 0, block.i, block.j), .alpha = 1};
+    }
+    multiply_block(w, &part, block, scratch);
+}
+
 static void run_task(void *context, int64_t task, int worker) {
     const work *w = context;
     const gl_cpu_gemm_plan *plan = w->plan;
-    bool upper = w->p->triangle == GL_UPPER;
-    if (upper) task = w->tasks - 1 - task; /* so that, as in a lower triangle, the last are short */
+    /* In either triangle, the last tasks are then the shortest. */
+    if (w->p->triangle == GL_UPPER) task = w->tasks - 1 - task;
     int64_t j = task % w->col_blocks * plan->task_n;
     task /= w->col_blocks;
     int64_t i = task % w->row_blocks * plan->task_m;
     task /= w->row_blocks;
     int64_t slice = task % plan->slices, first = task / plan->slices * plan->task_batch;
     int64_t bytes = plan->a_bytes + plan->b_bytes + plan->sums_bytes;
-    int64_t bottom = gl_min(i + plan->task_m, w->p->m);
-    if (upper)
-        bottom = gl_min(bottom, j + plan->task_n);
-    else if (w->p->symmetry)
-        i = gl_max(i, j);
-    if (i >= bottom) return;
-
-    for (int64_t index = first; index < gl_min(first + plan->task_batch, w->p->batch); index++) {
-        gl_gemm_problem part = gl_gemm_block(w->p, index, i, j, 1, bottom - i, plan->task_n);
-        if (plan->slices > 1) {
-            int64_t l = slice * plan->slice_k;
-            part.k = gl_min(plan->slice_k, part.k - l);
-            part.a = gl_matrix_at(part.a, 0, 0, l);
-            part.b = gl_matrix_at(part.b, 0, l, 0);
-            part.epilogue = (gl_epilogue){
-                .out = gl_matrix_at(w->partials, slice * w->p->batch + index, i, j), .alpha = 1};
-        }
-        multiply_block(w, &part, (gl_extent){index, i, j, 1, part.m, part.n},
-                       bytes ? w->scratch + worker * bytes : NULL);
-    }
+    gl_extent block = {
+        first, i, j, 1, gl_min(plan->task_m, w->p->m - i), gl_min(plan->task_n, w->p->n - j)};
+    for (; block.index < gl_min(first + plan->task_batch, w->p->batch); block.index++)
+        run_block(w, block, slice, bytes ? w->scratch + worker * bytes : NULL);
 }
 
 gl_status gl_cpu_blocked(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan) {

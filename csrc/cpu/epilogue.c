@@ -97,17 +97,25 @@ static gl_matrix sums_at(const finishing *f, int64_t i, int64_t j) {
     return gl_matrix_at(f->sums, 0, i - f->block.i, j - f->block.j);
 }
 
+static void finish_or_copy(const finishing *f, const gl_epilogue *e, gl_matrix sums, int64_t rows,
+                           int64_t cols) {
+    if (gl_only_scales(e) && e->alpha == 1 && e->alpha_imag == 0)
+        gl_copy_matrices(f->isa, e->out, sums, f->block.batch, rows, cols);
+    else
+        gl_finish(f->isa, e, sums, f->block.batch, rows, cols);
+}
+
 /* Rows [top, bottom) and columns [left, right), and with `mirrored` their image too. */
 static void finish_rectangle(const finishing *f, int64_t top, int64_t bottom, int64_t left,
                              int64_t right, bool mirrored) {
     if (top >= bottom || left >= right) return;
     gl_matrix sums = sums_at(f, top, left);
     gl_epilogue e = gl_epilogue_at(f->p->epilogue, f->block.index, top, left);
-    gl_finish(f->isa, &e, sums, f->block.batch, bottom - top, right - left);
+    finish_or_copy(f, &e, sums, bottom - top, right - left);
     if (!mirrored) return;
     e = gl_epilogue_at(gl_gemm_transposed(f->p).epilogue, f->block.index, top, left);
     sums.conj = f->p->symmetry == GL_HERMITIAN && gl_dtype_is_complex(sums.dtype);
-    gl_finish(f->isa, &e, sums, f->block.batch, bottom - top, right - left);
+    finish_or_copy(f, &e, sums, bottom - top, right - left);
 }
 
 /* Copies the lower triangle of square matrices over the upper one. With `conj`, it inverts the last
@@ -162,12 +170,13 @@ static void finish_square(const finishing *f, int64_t first, int64_t end) {
 }
 
 void gl_finish_block(const gl_isa *isa, const gl_gemm_problem *p, gl_matrix sums, gl_extent block) {
-    finishing f = {isa, p, sums, block};
-    int64_t top = block.i, bottom = top + block.rows, left = block.j, right = left + block.cols;
     if (!p->symmetry) {
-        finish_rectangle(&f, top, bottom, left, right, false);
+        gl_epilogue e = gl_epilogue_at(p->epilogue, block.index, block.i, block.j);
+        gl_finish(isa, &e, sums, block.batch, block.rows, block.cols);
         return;
     }
+    finishing f = {isa, p, sums, block};
+    int64_t top = block.i, bottom = top + block.rows, left = block.j, right = left + block.cols;
     /* The diagonal crosses rows [first, end), if any. */
     int64_t first = gl_max(top, left), end = gl_min(bottom, right);
     if (first < end) finish_square(&f, first, end);

@@ -126,23 +126,23 @@ static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan
         plan->reason = "whole matrices fit in the first-level cache";
         return;
     }
-    int64_t short_side = gl_min(p->m, p->n), skinny = rows_like(p, GL_CPU_SKINNY_SIDE),
-            step_m = rows_like(p, PACKED_STEP_M);
-    if (gl_max(p->m, p->n) <= skinny) { /* only k is long: either operand may go either way */
+    int64_t short_side = gl_min(p->m, p->n), step_m = rows_like(p, PACKED_STEP_M);
+    if (gl_max(p->m, p->n) <=
+        GL_CPU_SKINNY_SIDE) { /* only k is long: either operand may go either way */
         gl_gemm_problem t = gl_gemm_transposed(p);
         transpose_if(cycles_along_n(&t, cpu) < cycles_along_n(p, cpu), p, plan);
-    } else if (short_side <= skinny && p->k >= 2 * short_side) {
+    } else if (short_side <= GL_CPU_SKINNY_SIDE && p->k >= 2 * short_side) {
         transpose_if(p->m > p->n, p, plan); /* now b outweighs a and the result */
         transpose_if(!runs_along_rows(p->b, p->k, p->n), p, plan);
     } else {
         transpose_if(!runs_along_rows(p->epilogue.out, p->m, p->n), p, plan);
     }
-    if (p->n <= skinny && dots_are_faster(p, cpu)) {
+    if (p->n <= GL_CPU_SKINNY_SIDE && dots_are_faster(p, cpu)) {
         plan->route = GL_CPU_DOT;
         plan->reason = "the result is narrow, so vectors run along k";
         return;
     }
-    if (p->m <= skinny && runs_along_rows(p->b, p->k, p->n)) {
+    if (p->m <= GL_CPU_SKINNY_SIDE && runs_along_rows(p->b, p->k, p->n)) {
         plan->route = GL_CPU_SKINNY;
         plan->reason = "one side is short, so the large operand is streamed once";
         return;
@@ -188,6 +188,7 @@ static void plan_tiny(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *p
         transpose_if(a_by_columns && p->epilogue.out.rs == 1, p, plan);
     plan->dots = dots_are_faster(p, cpu);
     choose_packing(p, plan);
+    plan->a_by_columns = !plan->dots && p->a.rs == 1;
     plan->step_batch = 1;
     if (p->batch == 1) return;
     int64_t largest = gl_max(p->m * p->n, p->k * gl_max(p->m, p->n));
@@ -254,12 +255,14 @@ static void cut_triangle(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t mo
 
 static void size_scratch(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
     int64_t size = sum_size(p), k_pitch = gl_cpu_pitch(plan->step_k * size);
-    if (plan->pack_a) plan->a_bytes = plan->step_m * k_pitch;
+    if (plan->pack_a)
+        plan->a_bytes = plan->a_by_columns ? plan->step_k * gl_cpu_pitch(plan->step_m * size)
+                                           : plan->step_m * k_pitch;
     if (plan->pack_b)
         plan->b_bytes = plan->dots
                             ? plan->task_n * k_pitch
                             : gl_round_up(plan->task_n * size, WIDEST_TILE_BYTES) * plan->step_k;
-    if (plan->slices == 1 && !gl_stores_directly(p)) {
+    if (plan->slices == 1 && (p->symmetry || !gl_stores_directly(p))) {
         int64_t rows = plan->step_k < p->k ? plan->task_m : plan->step_m;
         plan->sums_bytes = gl_round_up(rows * plan->task_n * size, 64);
     }
@@ -267,10 +270,17 @@ static void size_scratch(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
     if (plan->slices > 1) plan->workspace_bytes += plan->slices * p->batch * p->m * p->n * size;
 }
 
+/* A column-major a is worth packing unless its columns are few, or short and close. They may be
+ * further apart where packing b has just fetched them, if they spread over the cache's sets. */
+static bool repays_packing_a(const gl_gemm_problem *p, int64_t step_m) {
+    int64_t pitch = gl_abs(p->a.cs) * sum_size(p);
+    if (p->symmetry && pitch <= 1024 && pitch % 256 != 0) return false;
+    return !gl_is_row_major(p->a, p->k) && p->k > SKINNY_STEP_K && gl_abs(p->a.cs) > 2 * step_m;
+}
+
 static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *plan) {
-    int64_t size = sum_size(p), most_n, most_k;
-    int64_t step_m =
-        gl_dtype_is_complex(gl_cpu_a_dtype(p, plan->route)) ? PACKED_STEP_M / 2 : PACKED_STEP_M;
+    bool paired = gl_dtype_is_complex(gl_cpu_a_dtype(p, plan->route));
+    int64_t size = sum_size(p), step_m = paired ? PACKED_STEP_M / 2 : PACKED_STEP_M, most_n, most_k;
     plan->dots = plan->route == GL_CPU_DOT;
     choose_packing(p, plan);
     plan->step_m = step_m;
@@ -286,12 +296,12 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
         if (p->m > rows_like(p, GL_CPU_TILE_ROWS)) most_k *= 2;
         slice_k(p, cpu, 2 * step_m, most_n, 256, plan);
     } else {
-        most_k = PACKED_STEP_K + PACKED_STEP_K / 8; /* a little more saves a pass */
-        most_n = cpu->l2_bytes / 2 / (PACKED_STEP_K * size);
+        int64_t terms = paired ? PACKED_STEP_K / 2 : PACKED_STEP_K;
+        most_k = terms + terms / 8; /* a little more saves a pass */
+        most_n = cpu->l2_bytes / 2 / (terms * size);
         plan->pack_b = true;
-        /* A column-major a is worth transposing unless its columns are few, or short and close. */
-        plan->pack_a |=
-            !gl_is_row_major(p->a, p->k) && p->k > SKINNY_STEP_K && gl_abs(p->a.cs) > 2 * step_m;
+        plan->pack_a |= repays_packing_a(p, step_m);
+        plan->a_by_columns = paired && p->a.rs == 1 && p->a.cs != 1;
         slice_k(p, cpu, 2 * step_m, 128, 1024, plan);
     }
     plan->step_k = even_part(plan->slice_k, most_k, plan->dots ? 16 : 4);
@@ -314,8 +324,9 @@ static bool needs_symmetry(const gl_gemm_problem *p) {
 }
 
 static bool repays_mirroring(const gl_gemm_problem *p, gl_cpu_route route) {
-    return route != GL_CPU_TINY && p->n * parts(p) >= TRIANGLE_SIDE &&
-           p->k * parts(p) >= TRIANGLE_K;
+    int64_t side = p->n * parts(p), k = p->k * parts(p);
+    return route != GL_CPU_TINY && k >= TRIANGLE_K &&
+           side >= (k < 8 * TRIANGLE_K ? TRIANGLE_SIDE : TRIANGLE_SIDE / 2);
 }
 
 gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const char *kernel,

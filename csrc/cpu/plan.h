@@ -49,6 +49,7 @@ typedef struct {
     int64_t step_batch, step_m, step_k;
     bool dots;                            /* vectors run along k, not along n */
     bool pack_a, pack_b;                  /* copied to scratch in the sum type, not read in place */
+    bool a_by_columns;                    /* the copy of a is column-major */
     int64_t a_bytes, b_bytes, sums_bytes; /* scratch of each thread */
 } gl_cpu_gemm_plan;
 
@@ -98,7 +99,7 @@ static inline gl_matrix gl_parts_of(gl_matrix x) {
 static inline bool gl_stores_directly(const gl_gemm_problem *p) {
     const gl_epilogue *e = &p->epilogue;
     return e->out.dtype == gl_cpu_sum_dtype(p) && gl_is_row_major(e->out, p->n) &&
-           gl_only_scales(e) && e->alpha_imag == 0 && !p->symmetry;
+           gl_only_scales(e) && e->alpha_imag == 0 && !p->triangle;
 }
 
 /* The distance in bytes between rows of scratch that hold `bytes` each: an odd number of cache

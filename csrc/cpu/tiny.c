@@ -39,11 +39,13 @@ static void multiply_step(const work *w, int64_t first, int64_t batch) {
                   .alpha = direct ? p->epilogue.alpha : 1,
                   .real_a = !gl_dtype_is_complex(p->a.dtype),
                   .real_b = !gl_dtype_is_complex(p->b.dtype)};
-    if (plan->pack_a)
-        q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, !plan->dots && p->a.rs == 1);
+    if (plan->pack_a) q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, plan->a_by_columns);
     if (plan->pack_b) q.b = staged(w->isa, q.b, b, sum, batch, p->k, p->n, plan->dots);
     gl_run_block(w->isa, sum, plan->dots, &q);
-    if (!direct) gl_finish_block(w->isa, p, q.dst, (gl_extent){first, 0, 0, batch, p->m, p->n});
+    if (!direct)
+        gl_finish_block(w->isa, p, q.dst, (gl_extent){first, 0, 0, batch, p->m, p->n});
+    else if (p->symmetry)
+        gl_mirror(q.dst, p->symmetry, batch, p->n);
 }
 
 static void run_task(void *context, int64_t task, int worker) {

@@ -1,4 +1,6 @@
 /* Complex, symmetric and triangular products, by every route and instruction set. */
+#include <fenv.h>
+
 #include "cpu_operands.h"
 
 /* A complex value, with the sum of the magnitudes of the terms in each part. */
@@ -199,6 +201,13 @@ static void check_route(const product *t, const char *kernel, bool mirrored) {
         printf("%s, %s: %ld wrong at m = %ld, n = %ld, k = %ld, of %s and %s\n", gl_cpu_isa(),
                kernel ? kernel : "auto", (long)wrong, (long)p->m, (long)p->n, (long)p->k,
                gl_dtype_name(p->a.dtype), gl_dtype_name(p->b.dtype));
+    if (mirrored && gl_only_scales(&p->epilogue) && p->epilogue.alpha == 1) {
+        fesetround(FE_UPWARD); /* under which x - y is not the negative of y - x */
+        number *rounded_up = run(t, kernel, 1);
+        fesetround(FE_TONEAREST);
+        CHECK(p->epilogue.out.dtype != gl_cpu_sum_dtype(p) || count_asymmetric(p, rounded_up) == 0);
+        free(rounded_up);
+    }
     if (size * p->k > 20000) {
         number *shared = run(t, kernel, 2 + (int)random_below(6));
         for (int64_t at = wrong = 0; at < size; at++)

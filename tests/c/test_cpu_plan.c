@@ -36,6 +36,28 @@ static void check_routes(void) {
     CHECK(plan_on(&server, product(GL_F32, 1, 16, 16, 1 << 22)).slices >= server.threads);
 }
 
+static gl_gemm_problem gram(gl_dtype type, int64_t n, int64_t k) {
+    gl_gemm_problem p = product(type, 1, n, n, k);
+    p.b = gl_matrix_transposed(p.a), p.symmetry = GL_SYMMETRIC;
+    return p;
+}
+
+static void check_complex_and_symmetric_routes(void) {
+    CHECK(takes("tiny", product(GL_C128, 1000, 32, 32, 32)));
+    CHECK(takes("packed", product(GL_C64, 1, 512, 512, 512)));
+    gl_gemm_problem gate = product(GL_C64, 1, 4, 1 << 20, 4),
+                    vector = product(GL_C128, 1, 4096, 1, 4096);
+    gate.b.conj = vector.a.conj = true;
+    CHECK(takes("skinny", gate) && plan_on(&server, gate).workspace_bytes == 0);
+    CHECK(takes("dot", vector) && plan_on(&server, vector).workspace_bytes == 0);
+    vector.a.dtype = GL_F64, vector.a.conj = false;
+    CHECK(plan_on(&server, vector).as_real && !plan_on(&server, vector).pack_a);
+
+    CHECK(plan_on(&server, gram(GL_F32, 4096, 2)).whole);
+    gl_cpu_gemm_plan large = plan_on(&server, gram(GL_F32, 2048, 2048));
+    CHECK(!large.whole && (2048 / large.task_m) * (2048 / large.task_n) >= 4 * server.threads);
+}
+
 static void check_refusals(void) {
     gl_gemm_problem p = product(GL_F32, 1, 33, 2, 2);
     gl_cpu_gemm_plan plan;
@@ -48,15 +70,17 @@ static void check_refusals(void) {
 static int64_t random_length(void) { return 1 + random_below((int64_t)1 << random_below(21)); }
 
 static void check_any_shape(void) {
-    gl_gemm_problem p = product(random_type(), random_below(2) ? 1 : 1 + random_below(99),
-                                random_length(), random_length(), random_length());
+    gl_gemm_problem p = product(random_below(3) ? random_type() : random_complex_type(),
+                                random_below(2) ? 1 : 1 + random_below(99), random_length(),
+                                random_length(), random_length());
     if (random_below(2)) p.a.rs = 1, p.a.cs = p.m;
     if (random_below(2)) p.b.rs = 1, p.b.cs = p.k;
+    if (random_below(4) == 0) p = gram(p.a.dtype, p.n, p.k);
     gl_cpu alone = server;
     alone.threads = 1;
     gl_cpu_gemm_plan one = plan_on(&alone, p), many = plan_on(&server, p);
     CHECK(one.route == many.route && one.transposed == many.transposed && one.dots == many.dots);
-    CHECK(one.slice_k == many.slice_k && one.step_k == many.step_k);
+    CHECK(one.slice_k == many.slice_k && one.step_k == many.step_k && one.whole == many.whole);
 
     /* Scratch has a bound that no size moves. */
     for (int growth = 0; growth < 3; growth++, p.m *= 10, p.n *= 10, p.k *= 10, p.batch *= 10) {
@@ -68,6 +92,7 @@ static void check_any_shape(void) {
 
 int main(void) {
     check_routes();
+    check_complex_and_symmetric_routes();
     check_refusals();
     for (int i = 0; i < 20000; i++) check_any_shape();
     return check_result();

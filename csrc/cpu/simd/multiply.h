@@ -21,7 +21,7 @@ INLINE void TYPED(add_term)(TYPED(tile) * t, vec sums[][TILE_VECTORS]) {
         row[v] =
             TYPED(load_as)(t->stored, t->b, v * LANES, t->ragged && v == t->vectors - 1, t->last);
         /* A single row is a plain stream, which the hardware prefetches better by itself. */
-        if (t->rows > 1 && !t->ragged && v * LANES * size % LINE_BYTES == 0)
+        if (t->rows > 1 + t->paired && !t->ragged && v * LANES * size % LINE_BYTES == 0)
             prefetch(t->b + v * LANES * size, AHEAD_BYTES);
     }
     UNROLLED for (int i = 0; i < t->rows; i++) {
