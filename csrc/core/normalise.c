@@ -91,7 +91,7 @@ void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) 
 
 bool gl_fold_batch(gl_gemm_problem *p) {
     static const gl_role stacked[] = {GL_A, GL_C, GL_BIAS, GL_OUT};
-    if (p->batch == 1 || p->b.bs != 0 || p->symmetry) return false;
+    if (p->batch == 1 || p->b.bs != 0 || p->symmetry || p->triangle) return false;
     gl_gemm_problem folded = *p;
     for (size_t i = 0; i < sizeof stacked / sizeof *stacked; i++) {
         gl_matrix *x = gl_gemm_operand(&folded, stacked[i]);

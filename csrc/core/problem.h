@@ -62,7 +62,7 @@ typedef struct {
     gl_epilogue epilogue;
     gl_precision precision;
     gl_symmetry symmetry;
-    gl_triangle triangle; /* whole, if it is asymmetric */
+    gl_triangle triangle; /* whole if it is asymmetric, except as cuda/family.h says */
 } gl_gemm_problem;
 
 /* A symmetric n x n matrix times an n x r one. Only a(i, j) with i <= j holds data (a lower
@@ -91,6 +91,13 @@ GL_INLINE gl_dtype gl_gemm_sum_dtype(const gl_gemm_problem *p) {
 /* Whether any operand is complex, as `out` then is. */
 GL_INLINE bool gl_is_complex(const gl_gemm_problem *p) {
     return gl_dtype_is_complex(p->epilogue.out.dtype);
+}
+
+/* The type that holds whole sums: complex, if a factor is. */
+GL_INLINE gl_dtype gl_dtype_of_sums(const gl_gemm_problem *p) {
+    gl_dtype sum = gl_gemm_sum_dtype(p);
+    return gl_dtype_is_complex(gl_dtype_promote(p->a.dtype, p->b.dtype)) ? gl_complex_dtype(sum)
+                                                                         : sum;
 }
 
 /* Whether `a` and `b` are of one 16-bit type, which tensor cores multiply as it is. */
@@ -166,5 +173,14 @@ GL_INLINE gl_gemm_problem gl_gemm_block(const gl_gemm_problem *p, int64_t index,
     part.b = gl_matrix_at(p->b, index, 0, j);
     part.epilogue = gl_epilogue_at(p->epilogue, index, i, j);
     if (i != j || part.m != part.n) part.symmetry = GL_ASYMMETRIC, part.triangle = GL_WHOLE;
+    return part;
+}
+
+/* The part of `p` that has at most `length` terms of each sum, from `start` on. */
+GL_INLINE gl_gemm_problem gl_gemm_slice(const gl_gemm_problem *p, int64_t start, int64_t length) {
+    gl_gemm_problem part = *p;
+    part.k = gl_min(length, p->k - start);
+    part.a = gl_matrix_at(p->a, 0, 0, start);
+    part.b = gl_matrix_at(p->b, 0, start, 0);
     return part;
 }

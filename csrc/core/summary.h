@@ -9,6 +9,7 @@ typedef struct {
     int64_t library_bytes; /* the most that a library may take besides */
     gl_roles copies;       /* the operands that are uploaded, downloaded or repacked whole */
     double microseconds;   /* predicted, or 0 */
+    bool triangular;       /* it leaves out most of what is outside the problem's triangle */
 } gl_summary;
 
 /* Adds the plan of a later step. */
@@ -17,6 +18,7 @@ static inline void gl_add_summary(gl_summary *total, gl_summary step) {
     total->reason = step.reason;
     total->workspace_bytes += step.workspace_bytes + step.library_bytes;
     total->copies |= step.copies;
+    total->triangular = step.triangular;
 }
 
 /* The address that a plan gives to memory yet to be allocated: aligned as that will be. */

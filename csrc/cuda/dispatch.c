@@ -11,11 +11,30 @@
 #else /* no GPU is said to have wgmma, so no plan leads here */
 #define HOPPER(name) gl_launched(cudaErrorNoKernelImageForDevice)
 #endif
-#define LAUNCH(name, kind, regimes)                                                                \
+#define LAUNCH(name, kind, ...)                                                                    \
     if (plan->family == GL_FAMILY_##name) return kind(name);
+
+static gl_status launch_product(gl_steps *s, const gl_gemm_problem *p) {
+    gl_gemm_plan plan;
+    GL_TRY(gl_plan_gemm(p, &s->gpu, s->kernel, &plan));
+    return gl_launch_gemm(s->context, &plan, s->workspace);
+}
+
+static gl_status launch_pass(gl_steps *s, const gl_gemm_problem *p, const gl_sums *sums) {
+    const gl_queue *q = s->context;
+    bool early = gl_overlaps_launches(&s->gpu);
+    bool mirrors = sums->values.data == p->epilogue.out.data && p->n >= GL_MIRROR_SIDE;
+    return gl_launched(mirrors ? gl_launch_mirror(p, early, q->stream)
+                               : gl_launch_arrange(p, sums, early, q->stream));
+}
 
 gl_status gl_launch_gemm(const gl_queue *q, const gl_gemm_plan *plan, void *workspace) {
     const gl_gemm_problem *p = &plan->problem;
+    const gl_steps_plan *steps = &plan->steps;
+    if (plan->in_steps)
+        return steps->method(&(gl_steps){launch_product, launch_pass, (void *)q, steps->kernel,
+                                         steps->gpu, workspace},
+                             p);
     GL_FAMILIES(LAUNCH)
     return gl_launched(gl_launch_finish(p, (gl_matrix){.dtype = gl_gemm_sum_dtype(p)}, q->stream));
 }

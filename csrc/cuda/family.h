@@ -7,6 +7,9 @@
  * the fastest of the families that do so gets the product. A plan holds for that very problem, its
  * pointers' alignment included.
  *
+ * The problem is real, unless the family's row says otherwise. It may have a triangle without being
+ * symmetric. The other outputs are then not wanted, and may be left or overwritten with anything.
+ *
  * gl_launch_NAME(p, plan, workspace, stream) queues the work. */
 #pragma once
 

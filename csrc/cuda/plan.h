@@ -10,21 +10,28 @@
 #include "cuda/reference/plan.h"
 #include "cuda/short_k/plan.h"
 #include "cuda/split/plan.h"
+#include "cuda/steps/plan.h"
 #include "cuda/tiled/plan.h"
 
+enum {
+    GL_TAKES_COMPLEX = 1,
+    GL_SUMS_ALIKE = 2 /* each real output adds its terms in one order, so symmetry is kept */
+};
+
 /* The families (cuda/family.h), in the order in which they are offered a product: the name; whether
- * it has kernels for every GPU, for Hopper alone, or calls a library; and its regimes. */
+ * it has kernels for every GPU, for Hopper alone, or calls a library; its regimes; and its traits.
+ */
 #define GL_FAMILIES(ROW)                                                                           \
-    ROW(short_k, PORTABLE, GL_SMALL_MATRICES | GL_SMALL_OPERAND)                                   \
-    ROW(direct, PORTABLE, GL_SMALL_MATRICES | GL_LITTLE_WORK)                                      \
-    ROW(few_rows, PORTABLE, GL_FLAT_PRODUCT)                                                       \
-    ROW(long_k, PORTABLE, GL_FLAT_PRODUCT | GL_ONE_SHORT_SIDE | GL_SMALL_RESULT)                   \
-    ROW(split, HOPPER, GL_GENERAL)                                                                 \
-    ROW(bulk, HOPPER, GL_GENERAL)                                                                  \
-    ROW(fused, PORTABLE, GL_GENERAL)                                                               \
-    ROW(cublas, LIBRARY, GL_ANY_REGIME)                                                            \
-    ROW(tiled, PORTABLE, GL_ANY_REGIME)                                                            \
-    ROW(reference, PORTABLE, 0)
+    ROW(short_k, PORTABLE, GL_SMALL_MATRICES | GL_SMALL_OPERAND, GL_TAKES_COMPLEX | GL_SUMS_ALIKE) \
+    ROW(direct, PORTABLE, GL_SMALL_MATRICES | GL_LITTLE_WORK, GL_TAKES_COMPLEX | GL_SUMS_ALIKE)    \
+    ROW(few_rows, PORTABLE, GL_FLAT_PRODUCT, 0)                                                    \
+    ROW(long_k, PORTABLE, GL_FLAT_PRODUCT | GL_ONE_SHORT_SIDE | GL_SMALL_RESULT, GL_SUMS_ALIKE)    \
+    ROW(split, HOPPER, GL_GENERAL, 0)                                                              \
+    ROW(bulk, HOPPER, GL_GENERAL, GL_SUMS_ALIKE)                                                   \
+    ROW(fused, PORTABLE, GL_GENERAL, 0)                                                            \
+    ROW(cublas, LIBRARY, GL_ANY_REGIME, GL_TAKES_COMPLEX)                                          \
+    ROW(tiled, PORTABLE, GL_ANY_REGIME, GL_SUMS_ALIKE)                                             \
+    ROW(reference, PORTABLE, 0, GL_TAKES_COMPLEX | GL_SUMS_ALIKE)
 
 #define GL_FAMILY_NUMBER(name, ...) GL_FAMILY_##name,
 #define GL_FAMILY_PLAN(name, ...) gl_##name##_plan name;
@@ -32,11 +39,19 @@
 typedef enum { GL_FAMILIES(GL_FAMILY_NUMBER) GL_NO_FAMILY } gl_family;
 
 typedef struct {
+    gl_method *method;
+    const char *kernel;
+    gl_gpu gpu;
+} gl_steps_plan;
+
+typedef struct {
     gl_summary summary;
     gl_gemm_problem problem; /* what to run: the same work, its batch perhaps folded */
     gl_family family;        /* none if k is 0, which leaves only the epilogue */
+    bool in_steps;           /* the family is then that of the largest product among them */
     union {
         GL_FAMILIES(GL_FAMILY_PLAN)
+        gl_steps_plan steps;
     };
 } gl_gemm_plan;
 

@@ -41,6 +41,8 @@ gl_status gl_cuda_symv(const gl_queue *q, const gl_symv_problem *p, const gl_sym
 
 gl_status gl_cuda_gemm_list(const gl_queue *q, const gl_gemm_problem *items, int64_t count) {
     bool fused = gl_fused_suits(items, &gl_cuda_info(q->device)->facts);
+    /* Its parts of float32 meet in another order on the other side of the diagonal. */
+    for (int64_t i = 0; i < count && !gl_has_half_inputs(items); i++) fused &= !items[i].symmetry;
     return gl_launched(
         (fused ? gl_launch_fused_list : gl_launch_gemm_list)(items, count, q->stream));
 }

@@ -120,24 +120,27 @@ static gl_verdict take_on_host(const gl_offer *offer) {
 static const char *why_it_loses(const gl_gemm_plan *plan, const gl_gpu *gpu) {
     /* What a workspace and further launches cost the host, which shows when the host is what a
      * program waits for. */
-    const double host_microseconds = plan->summary.workspace_bytes ? 8 : 0;
+    const double host_microseconds = plan->summary.workspace_bytes || plan->in_steps ? 8 : 0;
     const gl_gemm_problem *p = &plan->problem;
-    const char *as_fast = p->precision == GL_PRECISION_TF32 && p->a.dtype == GL_F32
+    const char *as_fast = p->precision == GL_PRECISION_TF32 && gl_part_dtype(p->a.dtype) == GL_F32
                               ? "TF32 was asked for, and is as fast"
                               : "cuBLAS is as fast";
+    /* cuBLAS's SYRK computes one triangle too. */
+    double theirs = gl_library_microseconds(p, gpu) * (p->triangle ? 0.5 : 1);
+    bool is_faster = plan->summary.microseconds + host_microseconds < theirs;
     switch (plan->family) {
     case GL_FAMILY_split:
     case GL_FAMILY_bulk:
-    case GL_FAMILY_fused:
-        return plan->summary.microseconds + host_microseconds < gl_library_microseconds(p, gpu)
-                   ? 0
-                   : as_fast;
+    case GL_FAMILY_fused: return is_faster ? 0 : as_fast;
     case GL_FAMILY_cublas:
+        if (plan->in_steps)
+            return plan->summary.triangular && !p->triangle && is_faster ? 0 : as_fast;
         return plan->cublas.aligns && plan->cublas.output != GL_CUBLAS_FINISH &&
                        !(plan->cublas.output == GL_CUBLAS_COPY && p->epilogue.c.data)
                    ? 0
                    : as_fast;
     case GL_FAMILY_tiled:
+    case GL_FAMILY_reference:
     case GL_NO_FAMILY: return as_fast;
     default: return 0;
     }

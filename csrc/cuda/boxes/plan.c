@@ -64,6 +64,8 @@ static const tile_costs tiny_16_bit_costs = {{{4, 3}, {6, 4}}, 0, 5, {28, 40}, 6
 
 static bool has_tile(gl_box_tile tile, gl_dtype dtype, const gl_gpu *gpu) {
     if (tile == GL_QUAD_4X4) return gl_dtype_holds(GL_F32, dtype);
+    if (tile == GL_FMA_4X4) return !gl_dtype_is_complex(dtype);
+    if (tile == GL_FMA_3X3) return dtype != GL_C128;
     if (gl_shape_of_tile(tile).lanes == 1) return true;
     return dtype == GL_F16 || (dtype == GL_BF16 && gpu->capability >= 80);
 }
@@ -85,7 +87,11 @@ static int64_t tile_cost(const gl_gemm_problem *p, gl_tile_shape t, const gl_acc
     int64_t loads = a * t.rows + b * t.cols;
     if (t.depth == 1 && p->k <= GL_SHORT_SIDE && tiles == 1 && p->m * p->k * size % 32 == 0)
         loads *= c->crowded_matrices;
-    int64_t per_k = loads + (mma ? 0 : sums) + c->step * t.lanes / t.depth;
+    int64_t per_k = loads +
+                    (mma                               ? 0
+                     : gl_dtype_is_complex(p->a.dtype) ? 4 * sums
+                                                       : sums) +
+                    c->step * t.lanes / t.depth;
     return tiles * (gl_round_up(gl_min(p->k, DEPTH), t.depth) * per_k + c->store * sums +
                     c->placing[mma] * t.lanes);
 }

@@ -7,7 +7,8 @@
 
 /* The outputs that a worker keeps in registers. The worker is a thread for an FMA tile, and a warp
  * for an MMA tile, which takes 16-bit inputs only. The quad is an FMA tile that loads packets of
- * four elements, which both inputs must have; it does not take float64. */
+ * four elements, which both inputs must have; it takes types that float32 holds. Complex types
+ * have no 4 x 4 tile, and complex128 no 3 x 3: a box would have too few to go round. */
 typedef enum {
     GL_FMA_1X1,
     GL_FMA_2X2,

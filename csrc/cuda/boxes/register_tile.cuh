@@ -22,6 +22,7 @@ struct Side {
 
 struct TileFrame {
     Side m, n;
+    bool conj_a, conj_b;
 };
 
 template <class Tile> TileFrame make_frame(const gl_box_plan &plan) {
@@ -108,8 +109,10 @@ template <class T, int Rows, int Cols, int Depth = 1> struct FmaTile {
                 load<decltype(b_access)::value>(y, frame.n, b_at, b_k);
 #pragma unroll
                 for (int l = 0; l < ks; l++)
-                    for_each_sum<FmaTile>(
-                        [&](int r, int c) { sum[r][c] = fma(x[r][l], y[c][l], sum[r][c]); });
+                    for_each_sum<FmaTile>([&](int r, int c) {
+                        sum[r][c] = fma(conjugated(x[r][l], frame.conj_a),
+                                        conjugated(y[c][l], frame.conj_b), sum[r][c]);
+                    });
                 a_k = keep_apart(a_k + a_leap);
                 b_k = keep_apart(b_k + b_leap);
             }
@@ -252,15 +255,17 @@ template <class T, int Rows, int Cols> struct MmaTile {
     }
 };
 
-// Calls f with a null pointer to the tile's C++ type.
-template <class F> cudaError_t with_tile(gl_dtype dtype, gl_box_tile tile, F f) {
-    return with_float_type(dtype, [&](auto zero) {
+// Makes a function of an element's type, which calls f with a null pointer to the tile's.
+template <class F> auto with_tile(gl_box_tile tile, F f) {
+    return [=](auto zero) {
         using T = decltype(zero);
         if (tile == GL_FMA_1X1) return f((FmaTile<T, 1, 1> *)nullptr);
         if (tile == GL_FMA_2X2) return f((FmaTile<T, 2, 2> *)nullptr);
-        if (tile == GL_FMA_3X3) return f((FmaTile<T, 3, 3> *)nullptr);
+        if constexpr (sizeof(T) < 16)
+            if (tile == GL_FMA_3X3) return f((FmaTile<T, 3, 3> *)nullptr);
         if (tile == GL_FMA_4X1) return f((FmaTile<T, 4, 1> *)nullptr);
-        if (tile == GL_FMA_4X4) return f((FmaTile<T, 4, 4> *)nullptr);
+        if constexpr (!is_complex<T>)
+            if (tile == GL_FMA_4X4) return f((FmaTile<T, 4, 4> *)nullptr);
         if constexpr (std::is_same_v<Sum<T>, float>)
             if (tile == GL_QUAD_4X4) return f((FmaTile<T, 4, 4, 4> *)nullptr);
         if constexpr (!std::is_same_v<Sum<T>, T>) {
@@ -269,7 +274,7 @@ template <class F> cudaError_t with_tile(gl_dtype dtype, gl_box_tile tile, F f) 
             if (tile == GL_MMA_32X16) return f((MmaTile<T, 32, 16> *)nullptr);
         }
         return cudaErrorInvalidValue;
-    });
+    };
 }
 
 } // namespace gl

@@ -127,16 +127,16 @@ cudaError_t gl_launch_bulk(const gl_gemm_problem *problem, const gl_bulk_plan *p
                            cudaStream_t stream) {
     using namespace gl;
     gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
-    bulk::Product product = {
-        {},
-        {},
-        p.epilogue,
-        gl_tile_access_for(&p.epilogue),
-        Bands::of(p.batch, gl_ceil_div(p.m, GL_BULK_TILE), gl_ceil_div(p.n, GL_BULK_TILE)),
-        int(p.m),
-        int(p.n),
-        int(p.k),
-        p.a.dtype};
+    bulk::Product product = {{},
+                             {},
+                             p.epilogue,
+                             gl_tile_access_for(&p.epilogue),
+                             Bands::of(p.batch, gl_ceil_div(p.m, GL_BULK_TILE),
+                                       gl_ceil_div(p.n, GL_BULK_TILE), p.triangle),
+                             int(p.m),
+                             int(p.n),
+                             int(p.k),
+                             p.a.dtype};
     cudaError_t error = product.a.describe(p.a, p.batch, p.m, p.k);
     if (!error) error = product.b.describe(gl_matrix_transposed(p.b), p.batch, p.n, p.k);
     return error ? error : hopper::launch_product(product, plan->multiprocessors, stream);

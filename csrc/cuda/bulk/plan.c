@@ -31,15 +31,19 @@ bool gl_plan_bulk(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_regime r
               "contiguous and aligned to 16 bytes"
             : 0;
     if (lack) return regime == GL_FORCED && gl_decline(summary, lack);
-    int64_t tiles = problem->batch * gl_ceil_div(problem->m, GL_BULK_TILE) *
-                    gl_ceil_div(problem->n, GL_BULK_TILE);
+    int64_t tiles =
+        problem->batch * gl_tiles_in(problem->m, problem->n, problem->triangle, GL_BULK_TILE);
     if (tiles > MAX_TILES || gl_max(gl_max(problem->m, problem->n), problem->k) > MAX_SIDE)
         return false;
 
     *plan = (gl_bulk_plan){gl_runs_down_columns(problem), gpu->multiprocessors};
     gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
     summary->microseconds = time_of(&p, tiles, gpu);
+    summary->triangular = p.triangle;
     if (regime != GL_FORCED)
-        summary->reason = "the epilogue is applied to each tile, which saves cuBLAS's second pass";
+        summary->reason =
+            p.symmetry   ? "its sums are symmetric as they come"
+            : p.triangle ? "it computes the tiles of one triangle alone"
+                         : "the epilogue is applied to each tile, which saves cuBLAS's second pass";
     return true;
 }

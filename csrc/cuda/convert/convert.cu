@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(row_threads)
     for (int u = 0; u < count; u++) packets[u].store(walk);
 }
 
-template <class To> constexpr int tile_width = sizeof(To) == 2 ? 128 : 64;
+template <class To> constexpr int tile_width = sizeof(To) == 2 ? 128 : sizeof(To) == 16 ? 32 : 64;
 
 // Axis 0 is the one that dst runs along, and axis 1 the one that src does. A sector of dst that two
 // blocks share is slow to write, so tiles may overlap by a `halo`, within which each row of dst is
@@ -200,19 +200,26 @@ __global__ void __launch_bounds__(threads)
             *reinterpret_cast<To *>(to[u]) = round_to<To>(elements[u]);
 }
 
-// Elements that are not aligned to their size are moved by bytes, and converted in registers.
+// Any two types, with or without a conjugate. Elements that are not aligned to their size are moved
+// by bytes.
 __global__ void __launch_bounds__(threads)
-    convert_unaligned(const __grid_constant__ Walk walk, int64_t block, gl_dtype src,
-                      gl_dtype dst) {
+    convert_any(const __grid_constant__ Walk walk, int64_t block, gl_dtype src, gl_dtype dst,
+                bool conj, bool aligned) {
     int64_t piece = (block + blockIdx.x) * threads + threadIdx.x;
     if (piece >= walk.pieces) return;
     const char *from = walk.src;
     char *to = walk.dst;
     walk.locate(0, piece, from, to);
-    alignas(8) char element[8] = {};
+    auto convert_complex = [&](void *to, const void *from) {
+        store_as(to, dst, 0, conjugated(load_as<Complex<double>>(from, src, 0), conj));
+    };
+    if (aligned) return convert_complex(to, from);
+    alignas(16) char element[16] = {};
     for (int k = 0; k < gl_min(gl_dtype_size(src), sizeof element); k++) element[k] = from[k];
     if (src == GL_I32)
         memset(element + 4, element[3] & 0x80 ? 0xff : 0, 4);
+    else if (gl_dtype_is_complex(dst) && (src != dst || conj))
+        convert_complex(element, element);
     else if (src != dst && gl_dtype_is_float(src))
         store_as(element, dst, 0, load_as<double>(element, src, 0));
     for (int k = 0; k < gl_min(gl_dtype_size(dst), sizeof element); k++) to[k] = element[k];
@@ -244,8 +251,8 @@ Walk walk_of(const gl_convert_problem &p, int64_t first_pieces, int second = -1,
 template <class Kernel, class... Extra>
 cudaError_t launch_walk(Kernel kernel, const Walk &walk, int block_threads, int block_pieces,
                         cudaStream_t stream, Extra... extra) {
-    return launch_blocks(kernel, gl_ceil_div(walk.pieces, block_pieces), block_threads, stream,
-                         walk, extra...);
+    return launch_blocks(kernel, gl_ceil_div(walk.pieces, block_pieces), {{}, block_threads},
+                         stream, walk, extra...);
 }
 
 // Whether the start of `t`, and every step along its first `axes` axes, is a multiple of `bytes`.
@@ -296,14 +303,17 @@ cudaError_t gl_launch_convert(const gl_convert_problem *p, cudaStream_t stream) 
     using namespace gl;
     gl_dtype src = p->src.dtype, dst = p->dst.dtype;
     int ndim = p->dst.ndim;
-    if (!is_aligned(p->src, ndim, gl_dtype_size(src)) ||
-        !is_aligned(p->dst, ndim, gl_dtype_size(dst)))
-        return launch_walk(convert_unaligned, walk_of(*p, p->dst.shape[ndim - 1]), threads, threads,
-                           stream, src, dst);
+    bool conj = p->src.conj != p->dst.conj;
+    bool aligned = is_aligned(p->src, ndim, gl_dtype_size(src)) &&
+                   is_aligned(p->dst, ndim, gl_dtype_size(dst));
+    if (!aligned || conj || (src != dst && gl_dtype_is_complex(dst)))
+        return launch_walk(convert_any, walk_of(*p, p->dst.shape[ndim - 1]), threads, threads,
+                           stream, src, dst, conj, aligned);
     if (src == dst)
         return gl_dtype_size(src) == 2   ? convert<uint16_t, uint16_t>(*p, stream)
                : gl_dtype_size(src) == 4 ? convert<uint32_t, uint32_t>(*p, stream)
-                                         : convert<uint64_t, uint64_t>(*p, stream);
+               : gl_dtype_size(src) == 8 ? convert<uint64_t, uint64_t>(*p, stream)
+                                         : convert<uint4, uint4>(*p, stream);
     if (src == GL_I32) return convert<int32_t, int64_t>(*p, stream);
     return with_float_type(src, [&](auto from) {
         return with_float_type(dst, [&](auto to) {

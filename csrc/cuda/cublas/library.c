@@ -12,7 +12,7 @@ enum { A, B, C, D, MATRICES };
 
 /* All that the choice of an algorithm depends on. Every field is 64 bits wide: no padding. */
 typedef struct {
-    int64_t device, batch, compute, bias, workspace_limit;
+    int64_t device, batch, compute, bias, workspace_limit, input_bytes;
     struct {
         int64_t type, transposed, rows, cols, ld, stride, alignment;
     } matrices[MATRICES];
@@ -27,9 +27,9 @@ typedef struct {
  * is free in float32, but in float64 it may forgo the tensor cores, so it waits to be needed. */
 static cublasComputeType_t compute_type(const gl_gemm_problem *p) {
     const gl_epilogue *e = &p->epilogue;
-    if (p->a.dtype == GL_F64)
+    if (gl_part_dtype(p->a.dtype) == GL_F64)
         return gl_lt.emulates_float64 ? CUBLAS_COMPUTE_64F_PEDANTIC : CUBLAS_COMPUTE_64F;
-    if (p->a.dtype == GL_F32)
+    if (gl_part_dtype(p->a.dtype) == GL_F32)
         return p->precision == GL_PRECISION_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                  : CUBLAS_COMPUTE_32F_PEDANTIC;
     bool half = p->precision == GL_PRECISION_HALF && p->a.dtype == GL_F16 &&
@@ -38,15 +38,16 @@ static cublasComputeType_t compute_type(const gl_gemm_problem *p) {
 }
 
 static void sign_matrix(signature *s, int which, gl_matrix x, int64_t rows, int64_t cols) {
-    static const cudaDataType types[GL_DTYPE_COUNT] = {[GL_F32] = CUDA_R_32F,
-                                                       [GL_F64] = CUDA_R_64F,
-                                                       [GL_F16] = CUDA_R_16F,
-                                                       [GL_BF16] = CUDA_R_16BF};
+    static const cudaDataType types[GL_DTYPE_COUNT] = {
+        [GL_F32] = CUDA_R_32F,   [GL_F64] = CUDA_R_64F, [GL_F16] = CUDA_R_16F,
+        [GL_BF16] = CUDA_R_16BF, [GL_C64] = CUDA_C_32F, [GL_C128] = CUDA_C_64F};
     gl_blas_layout layout = gl_blas_layout_of(x, rows, cols);
     int64_t stride = s->batch > 1 ? x.bs : 0;
     uintptr_t bits = (uintptr_t)x.data | (uintptr_t)(stride * gl_dtype_size(x.dtype)) | 256;
     s->matrices[which].type = types[x.dtype];
-    s->matrices[which].transposed = !layout.row_major;
+    s->matrices[which].transposed = x.conj             ? CUBLAS_OP_C
+                                    : layout.row_major ? CUBLAS_OP_N
+                                                       : CUBLAS_OP_T;
     s->matrices[which].rows = layout.row_major ? cols : rows;
     s->matrices[which].cols = layout.row_major ? rows : cols;
     s->matrices[which].ld = layout.ld;
@@ -55,9 +56,9 @@ static void sign_matrix(signature *s, int which, gl_matrix x, int64_t rows, int6
 }
 
 static bool describe(const signature *s, const void *bias, descriptors *d) {
-    cudaDataType scale = s->matrices[A].type == CUDA_R_64F  ? CUDA_R_64F
-                         : s->compute == CUBLAS_COMPUTE_16F ? CUDA_R_16F
-                                                            : CUDA_R_32F;
+    cudaDataType input = s->matrices[A].type;
+    bool is_half = input == CUDA_R_16F || input == CUDA_R_16BF;
+    cudaDataType scale = is_half && s->compute != CUBLAS_COMPUTE_16F ? CUDA_R_32F : input;
     cublasLtMatmulDesc_t op = &d->operation;
     int32_t trans_a = (int32_t)s->matrices[A].transposed,
             trans_b = (int32_t)s->matrices[B].transposed;
@@ -95,20 +96,21 @@ static bool drops_terms(const signature *s, const cublasLtMatmulAlgo_t *algorith
     gl_lt.get_algorithm(algorithm, CUBLASLT_ALGO_CONFIG_ID, &number, sizeof number, &written);
     gl_lt.get_algorithm(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts, sizeof parts, &written);
     int64_t k = s->matrices[A].transposed ? s->matrices[A].rows : s->matrices[A].cols;
-    int64_t tile = s->matrices[A].type == CUDA_R_64F   ? 16
-                   : s->matrices[A].type == CUDA_R_32F ? 32
-                                                       : 64;
+    int64_t tile = 128 / s->input_bytes;
     return number >= FIRST_FAULTY && parts > 1 && k % parts != 0 && k / parts % tile == 0;
 }
 
 /* Sets `found->state`, and says whether the answer will last, as one given for lack of memory will
- * not. Split-k sums are reduced in the compute type, never by atomics. */
+ * not. Split-k sums are reduced in the compute type, never by atomics. Gauss's three
+ * multiplications would cost a small imaginary part its digits. */
 static bool ask_heuristic(cublasLtHandle_t handle, const signature *s, descriptors *d,
                           uint64_t workspace, cublasLtMatmulHeuristicResult_t *found) {
     cublasLtMatmulPreferenceOpaque_t wish;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    uint64_t methods = ~CUBLASLT_NUMERICAL_IMPL_FLAGS_GAUSSIAN;
     bool failed =
         gl_lt.init_preference(&wish, sizeof wish) ||
+        gl_lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_IMPL_MASK, &methods, 8) ||
         gl_lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, 8) ||
         gl_lt.set_preference(&wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, 4);
     for (int i = 0; i < MATRICES && !failed; i++) {
@@ -170,16 +172,16 @@ static cublasStatus_t launch(const gl_queue *q, const gl_gemm_problem *p, const 
     enum { HALF_ONE = 0x3c00 };
     const gl_epilogue *e = &p->epilogue;
     union {
-        double f64;
-        float f32;
+        double f64[2];
+        float f32[2];
         uint16_t f16;
-    } alpha = {e->alpha}, beta = {e->beta};
+    } alpha = {{e->alpha, e->alpha_imag}}, beta = {{e->beta, e->beta_imag}};
     if (s->compute == CUBLAS_COMPUTE_16F) {
         alpha.f16 = HALF_ONE;
         beta.f16 = 0;
-    } else if (p->a.dtype != GL_F64) {
-        alpha.f32 = (float)e->alpha;
-        beta.f32 = (float)e->beta;
+    } else if (gl_gemm_sum_dtype(p) == GL_F32) {
+        alpha.f32[0] = (float)e->alpha, alpha.f32[1] = (float)e->alpha_imag;
+        beta.f32[0] = (float)e->beta, beta.f32[1] = (float)e->beta_imag;
     }
     return gl_lt.matmul(handles[q->device], &d->operation, &alpha, p->b.data, &d->layouts[A],
                         p->a.data, &d->layouts[B], &beta, e->c.data ? e->c.data : e->out.data,
@@ -193,7 +195,8 @@ gl_status gl_cublas_matmul(const gl_queue *q, const gl_gemm_problem *p, int64_t 
                    .batch = p->batch,
                    .compute = compute_type(p),
                    .bias = e->bias.data != 0,
-                   .workspace_limit = workspace_limit};
+                   .workspace_limit = workspace_limit,
+                   .input_bytes = gl_dtype_size(p->a.dtype)};
     sign_matrix(&s, A, p->b, p->k, p->n);
     sign_matrix(&s, B, p->a, p->m, p->k);
     sign_matrix(&s, C, e->c.data ? e->c : e->out, p->m, p->n);

@@ -4,6 +4,7 @@
 #include "cuda/convert/convert.h"
 #include "cuda/cublas/library.h"
 #include "cuda/finish/finish.h"
+#include "cuda/reference/plan.h"
 #include "cuda/runtime/device.h"
 #include "cuda/tiled/plan.h"
 
@@ -46,6 +47,9 @@ static gl_status run_panel(const gl_queue *q, const gl_cublas_plan *plan, const 
     if (plan->output != GL_CUBLAS_DIRECT)
         product.epilogue.out = in_workspace(&plan->result, workspace);
     gl_status status = gl_cublas_matmul(q, &product, plan->library_bytes);
+    if (status == GL_BAD_VALUE && !plan->forced && gl_is_complex(p))
+        return gl_launched(
+            gl_launch_reference(p, &(gl_reference_plan){p->batch * p->m * p->n}, 0, q->stream));
     if (status == GL_BAD_VALUE && !plan->forced) {
         gl_tiled_plan tiled;
         gl_plan_tiled(p, &gl_cuda_info(q->device)->facts, GL_FORCED, &tiled, &(gl_summary){0});

@@ -10,7 +10,7 @@ enum {
 };
 
 gl_blas_layout gl_blas_layout_of(gl_matrix x, int64_t rows, int64_t cols) {
-    if (gl_is_row_major(x, cols) && (rows == 1 || x.rs >= cols))
+    if (!x.conj && gl_is_row_major(x, cols) && (rows == 1 || x.rs >= cols))
         return (gl_blas_layout){true, rows == 1 ? cols : x.rs};
     if ((rows == 1 || x.rs == 1) && (cols == 1 || x.cs >= rows))
         return (gl_blas_layout){false, cols == 1 ? rows : x.cs};
@@ -39,14 +39,14 @@ static gl_cublas_output choose_output(const gl_gemm_problem *p, int64_t alignmen
     const gl_epilogue *e = &p->epilogue;
     gl_dtype type = e->out.dtype;
     if (e->activation != GL_IDENTITY ||
-        (type != gl_dtype_promote(p->a.dtype, p->b.dtype) && type != gl_gemm_sum_dtype(p)))
+        (type != gl_dtype_promote(p->a.dtype, p->b.dtype) && type != gl_dtype_of_sums(p)))
         return GL_CUBLAS_FINISH;
     bool direct = !grown && usable_as_result(e->out, p, alignment);
     if (!e->c.data && !e->bias.data) return direct ? GL_CUBLAS_DIRECT : GL_CUBLAS_COPY;
     if (e->c.data) direct &= e->c.dtype == type && usable_as_result(e->c, p, alignment);
     if (e->bias.data)
-        direct &= alignment > 1 && p->batch == 1 && e->bias.dtype == type && e->bias.rs == 0 &&
-                  e->bias.cs == 1 && (uintptr_t)e->bias.data % alignment == 0;
+        direct &= alignment > 1 && !gl_is_complex(p) && p->batch == 1 && e->bias.dtype == type &&
+                  e->bias.rs == 0 && e->bias.cs == 1 && (uintptr_t)e->bias.data % alignment == 0;
     if (!direct) return GL_CUBLAS_FINISH;
     bool rounds_twice = e->c.data == e->out.data && (float)e->beta == 1 && gl_dtype_size(type) == 2;
     return rounds_twice ? GL_CUBLAS_COPY : GL_CUBLAS_DIRECT;
@@ -59,8 +59,8 @@ static bool add_buffer(gl_cublas_plan *plan, gl_cublas_buffer *buffer, gl_dtype 
     int64_t ld = gl_round_up(length, (length < 256 ? TENSOR_CORE_ALIGNMENT : 128) / size);
     int64_t each = ld * (row_major ? rows : cols);
     if (!leading_dimension_is_safe(ld, dtype) || each > INT64_MAX / 64 / count) return false;
-    buffer->layout =
-        (gl_matrix){0, row_major ? ld : 1, row_major ? 1 : ld, count > 1 ? each : 0, dtype};
+    buffer->layout = (gl_matrix){0, row_major ? ld : 1, row_major ? 1 : ld, count > 1 ? each : 0,
+                                 .dtype = dtype};
     buffer->offset = plan->buffer_bytes;
     buffer->bytes = gl_round_up(count * each * size, 256);
     plan->buffer_bytes += buffer->bytes;
@@ -91,7 +91,7 @@ static bool fit_panels(const gl_gemm_problem *p, int64_t limit, int64_t alignmen
     bool pack_b = plan->multiple.k * plan->multiple.n > 1 || p->b.dtype != input ||
                   !usable(p->b, p->k, p->n, alignment);
     plan->output = choose_output(p, alignment, plan->multiple.m * plan->multiple.n > 1);
-    gl_dtype result = plan->output == GL_CUBLAS_COPY ? p->epilogue.out.dtype : gl_gemm_sum_dtype(p);
+    gl_dtype result = plan->output == GL_CUBLAS_COPY ? p->epilogue.out.dtype : gl_dtype_of_sums(p);
     plan->batch = gl_min(p->batch, LONGEST_SIDE);
     plan->m = gl_min(p->m, LONGEST_SIDE);
     plan->n = gl_min(p->n, LONGEST_SIDE);
@@ -158,7 +158,9 @@ static void try_skew(const gl_gemm_problem *p, const gl_gpu *gpu, gl_cublas_plan
 /* Unaligned operands lose most of the tensor cores' speed. */
 static bool padding_pays(const gl_gemm_problem *p, const gl_cublas_costs *c) {
     gl_dtype input = gl_dtype_promote(p->a.dtype, p->b.dtype);
-    if (input == GL_F64 || (input == GL_F32 && p->precision != GL_PRECISION_TF32)) return false;
+    if (gl_is_complex(p) || input == GL_F64 ||
+        (input == GL_F32 && p->precision != GL_PRECISION_TF32))
+        return false;
     double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     double intensity = input != GL_F32 && gl_half_code_for(p) == GL_CODE_PAIRS
                            ? c->pad_pairs_from_intensity
@@ -180,6 +182,7 @@ static const char *reason_for(const gl_cublas_plan *plan, bool padded) {
 bool gl_plan_cublas(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_regime regime,
                     gl_cublas_plan *plan, gl_summary *summary) {
     if (!gpu->has_cublas) return gl_decline(summary, "cuBLAS was not found");
+    if (gl_is_complex(problem) != gl_dtype_is_complex(gl_dtype_of_sums(problem))) return false;
     if (problem->k > LONGEST_SIDE) return gl_decline(summary, "k is too long for cuBLAS");
 
     plan->transposed = problem->n > 1 && gl_runs_down_columns(problem);

@@ -30,7 +30,7 @@ typedef struct {
     int64_t buffer_bytes;  /* of them all */
     int64_t library_bytes; /* the most that cuBLAS may ask for besides */
     bool aligns;           /* it makes copies so that cuBLAS may use its fastest kernels */
-    bool forced;           /* or else `tiled` takes a panel that cuBLAS declines */
+    bool forced;           /* or else a kernel of ours takes a panel that cuBLAS declines */
 } gl_cublas_plan;
 
 /* It can take whatever it has the memory to repack. */
@@ -43,7 +43,8 @@ double gl_library_microseconds(const gl_gemm_problem *p, const gl_gpu *gpu);
 double gl_cublas_microseconds(const gl_gemm_problem *p, const gl_cublas_plan *plan, bool padded,
                               const gl_gpu *gpu);
 
-/* A matrix as BLAS sees it. `ld` is 0 if its strides fit neither order. */
+/* A matrix as BLAS sees it. `ld` is 0 if its strides fit neither order. It conjugates only what
+ * it transposes, so a conjugate must be column-major. */
 typedef struct {
     bool row_major;
     int64_t ld;

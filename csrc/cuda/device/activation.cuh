@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/activation.h"
+#include "cuda/device/complex.cuh"
 
 namespace gl {
 
@@ -79,9 +80,11 @@ __device__ __forceinline__ bool is_trivial(gl_activation activation) {
 // `Possible` is left out, for a caller that has ruled it out.
 template <Code Inlined = Code::moderate, Code Possible = Code::large, class T>
 __device__ __forceinline__ void activate(gl_activation activation, T &x) {
-    with_activation<std::remove_all_extents_t<T>>(activation, [&](auto a) {
-        if constexpr (decltype(a)::code <= Possible) apply<decltype(a), Inlined>(x);
-    });
+    using S = std::remove_all_extents_t<T>;
+    if constexpr (!is_complex<S>)
+        with_activation<S>(activation, [&](auto a) {
+            if constexpr (decltype(a)::code <= Possible) apply<decltype(a), Inlined>(x);
+        });
 }
 
 } // namespace gl

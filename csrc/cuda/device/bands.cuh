@@ -1,6 +1,7 @@
 // The order in which blocks take the tiles of a result.
 #pragma once
 
+#include "core/problem.h"
 #include "cuda/device/divisor.h"
 
 namespace gl {
@@ -10,16 +11,20 @@ struct Tile {
 };
 
 // Every tile of several products. They run down bands of rows, so that those in flight together
-// share operands in L2.
+// share operands in L2. A triangle is first folded into a rectangle: its short rows, turned half
+// way round, fill the corner that its long rows leave.
 struct Bands {
     static constexpr int BAND = 12;
     int count, rows, columns;
+    gl_triangle triangle;
     gl_wide_divisor per_product, per_band, last_height;
 
-    static Bands of(int products, int rows, int columns) {
+    static Bands of(int products, int rows, int columns, gl_triangle triangle) {
+        if (triangle) rows = (rows + 1) / 2, columns |= 1;
         return {products * rows * columns,
                 rows,
                 columns,
+                triangle,
                 gl_make_wide_divisor(rows * columns),
                 gl_make_wide_divisor(BAND * columns),
                 gl_make_wide_divisor((rows - 1) % BAND + 1)};
@@ -31,7 +36,14 @@ struct Bands {
         int top = gl_wide_quotient(rest, &per_band) * BAND, height = min(BAND, rows - top);
         rest -= top * columns;
         int column = height == BAND ? rest / BAND : gl_wide_quotient(rest, &last_height);
-        return {product, top + int(rest) - column * height, column};
+        int row = top + int(rest) - column * height;
+        if (!triangle) return {product, row, column};
+        int shift = columns > 2 * rows, last = columns - shift - 1;
+        if (column - shift >= row)
+            column -= shift;
+        else
+            row = last + 1 - shift - row, column = last - column;
+        return triangle == GL_UPPER ? Tile{product, row, column} : Tile{product, column, row};
     }
 };
 

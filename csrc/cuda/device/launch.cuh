@@ -47,13 +47,16 @@ cudaError_t launch(void (*kernel)(Parameters...), Launch shape, cudaStream_t str
 // As many blocks as a grid can have, up to one for each piece of work.
 inline unsigned grid_for(int64_t pieces) { return unsigned(gl_min(pieces, INT32_MAX)); }
 
-// Runs any number of blocks. The kernel's second parameter is the number of its grid's first.
+// Runs any number of blocks of one shape. The kernel's second parameter is the number of its grid's
+// first.
 template <class Kernel, class Job, class... Extra>
-cudaError_t launch_blocks(Kernel kernel, int64_t blocks, unsigned threads, cudaStream_t stream,
+cudaError_t launch_blocks(Kernel kernel, int64_t blocks, Launch shape, cudaStream_t stream,
                           const Job &job, const Extra &...extra) {
     cudaError_t error = cudaSuccess;
-    for (int64_t first = 0; first < blocks && !error; first += grid_for(blocks))
-        error = launch(kernel, {grid_for(blocks - first), threads}, stream, job, first, extra...);
+    for (int64_t first = 0; first < blocks && !error; first += grid_for(blocks)) {
+        shape.grid = grid_for(blocks - first);
+        error = launch(kernel, shape, stream, job, first, extra...);
+    }
     return error;
 }
 

@@ -35,16 +35,17 @@ __global__ void __launch_bounds__(threads)
         }
 #pragma unroll
         for (int l = 0; l < GL_DIRECT_ROUND; l++)
-            sum = fma(round_to<S>(x[l]), round_to<S>(y[l]), sum);
+            sum = fma(conjugated(round_to<S>(x[l]), p.a.conj),
+                      conjugated(round_to<S>(y[l]), p.b.conj), sum);
     }
 #pragma unroll 1
     for (int distance = per_warp; distance < GL_WARP; distance *= 2)
-        sum += __shfl_xor_sync(~0u, sum, distance);
+        sum = sum + from_lane_xor(sum, distance);
     if (!wanted || strand) return;
     const gl_epilogue &e = p.epilogue;
-    if (!e.c.data && !e.bias.data && e.activation == GL_IDENTITY && e.out.dtype == p.a.dtype)
+    if (gl_only_scales(&e) && e.out.dtype == p.a.dtype)
         static_cast<T *>(e.out.data)[offset_of(e.out, index, i, j)] =
-            round_to<T>(fma(S(e.alpha), sum, S(0)));
+            round_to<T>(add_scaled(scalar<S>(e.alpha, e.alpha_imag), sum, S(0)));
     else
         finish_and_store(e, sum, index, i, j);
 }
@@ -55,7 +56,7 @@ __global__ void __launch_bounds__(threads)
 cudaError_t gl_launch_direct(const gl_gemm_problem *problem, const gl_direct_plan *plan, void *,
                              cudaStream_t stream) {
     gl_gemm_problem p = plan->transposed ? gl_gemm_transposed(problem) : *problem;
-    return gl::with_float_type(p.a.dtype, [&](auto zero) {
+    return gl::with_inexact_type(p.a.dtype, [&](auto zero) {
         return gl::launch(gl::direct_kernel<decltype(zero)>, {unsigned(plan->blocks), gl::threads},
                           stream, p, plan->lane_bits);
     });

@@ -6,6 +6,7 @@ bool gl_plan_direct(const gl_gemm_problem *p, const gl_gpu *gpu, gl_regime regim
                     gl_direct_plan *plan, gl_summary *summary) {
     /* It stands in for short_k, where that cannot take the layout of tiny matrices. */
     if (p->a.dtype != p->b.dtype || (regime == GL_SMALL_MATRICES && !gl_is_tiny(p))) return false;
+    if (gl_is_complex(p) != gl_dtype_is_complex(p->a.dtype)) return false;
     int64_t outputs = p->batch * p->m * p->n;
     if (outputs > INT32_MAX || p->k > INT32_MAX - GL_WARP) return false; /* it counts in 32 bits */
     int bits = 0;

@@ -1,6 +1,7 @@
 #include "cuda/device/divisor.h"
 #include "cuda/device/launch.cuh"
 #include "cuda/device/patch.cuh"
+#include "cuda/finish/arrange.h"
 #include "cuda/finish/finish.h"
 
 namespace gl {
@@ -78,6 +79,10 @@ __global__ void __launch_bounds__(threads, sizeof(S) == 4 ? 6 : 3)
 
 cudaError_t gl_launch_finish(const gl_gemm_problem *problem, gl_matrix sums, cudaStream_t stream) {
     using namespace gl;
+    if (gl_is_complex(problem) || (problem->symmetry && problem->triangle)) {
+        gl_sums whole = {sums};
+        return gl_launch_arrange(problem, &whole, false, stream);
+    }
     bool flip = gl_runs_down_columns(problem);
     gl_gemm_problem p = flip ? gl_gemm_transposed(problem) : *problem;
     Pass pass = {p.epilogue, flip ? gl_matrix_transposed(sums) : sums, p.m, p.n};
@@ -97,5 +102,5 @@ cudaError_t gl_launch_finish(const gl_gemm_problem *problem, gl_matrix sums, cud
 
     auto kernel = gl_gemm_sum_dtype(&p) == GL_F64 ? finish_tiles<double> : finish_tiles<float>;
     int64_t tiles = p.batch * pass.down.value * pass.across.value;
-    return launch_blocks(kernel, tiles, threads, stream, pass);
+    return launch_blocks(kernel, tiles, {{}, threads}, stream, pass);
 }

@@ -100,7 +100,7 @@ cudaError_t gl_launch_fused(const gl_gemm_problem *problem, const gl_fused_plan 
         p.m,
         p.n,
         e,
-        Bands::of(products, gl_ceil_div(p.m, plan->side), gl_ceil_div(p.n, plan->side)),
+        Bands::of(products, gl_ceil_div(p.m, plan->side), gl_ceil_div(p.n, plan->side), p.triangle),
         gl_make_wide_divisor(slices),
         int(p.k),
         int(plan->slice),

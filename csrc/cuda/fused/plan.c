@@ -15,7 +15,7 @@ bool gl_fused_suits(const gl_gemm_problem *p, const gl_gpu *gpu) {
 }
 
 static int64_t tiles_of(const gl_gemm_problem *p, int side) {
-    return p->batch * gl_ceil_div(p->m, side) * gl_ceil_div(p->n, side);
+    return p->batch * gl_tiles_in(p->m, p->n, p->triangle, side);
 }
 
 /* What a plan's time depends on, apart from its slices. */
@@ -124,6 +124,7 @@ bool gl_plan_fused(const gl_gemm_problem *problem, const gl_gpu *gpu, gl_regime 
     for (int side = 64; side <= 128; side *= 2) consider_side(&p, gpu, side, plan, &least);
     if (least == 0) return false;
     summary->microseconds = least;
+    summary->triangular = p.triangle;
     summary->workspace_bytes = plan->workspace_bytes;
     if (regime != GL_FORCED)
         summary->reason = half ? "tensor cores take the operands as they are, and the epilogue "

@@ -208,15 +208,16 @@ cudaError_t gl_launch_long_k(const gl_gemm_problem *problem, const gl_long_k_pla
         if (x.image.inner.count > 1) x.inner_bytes = 0; // which keeps it from BoxStream's short way
         if (x.image.outer.count == 1) x.global_leap = x.shared_leap = threads * GL_CHUNK_BYTES;
     }
-    return with_tile(p.a.dtype, plan.tile, [&](auto *tile) {
-        using Tile = std::remove_pointer_t<decltype(tile)>;
-        job.frame = make_frame<Tile>(plan);
-        job.k_per_step = gl_make_divisor(box.strands * Tile::depth);
-        Launch shape = {dim3(unsigned(plan.blocks), planned->slices), threads, plan.shared_bytes,
-                        planned->shared_limit};
-        cudaError_t error = launch(long_k_kernel<Tile>, shape, stream, job);
-        if (error || planned->slices == 1) return error;
-        shape = launch_over_slices(job.results.count, planned->slices, planned->early_launch);
-        return launch(add_slices_kernel<typename Tile::S>, shape, stream, job.results);
-    });
+    return with_float_type(
+        p.a.dtype, with_tile(plan.tile, [&](auto *tile) {
+            using Tile = std::remove_pointer_t<decltype(tile)>;
+            job.frame = make_frame<Tile>(plan);
+            job.k_per_step = gl_make_divisor(box.strands * Tile::depth);
+            Launch shape = {dim3(unsigned(plan.blocks), planned->slices), threads,
+                            plan.shared_bytes, planned->shared_limit};
+            cudaError_t error = launch(long_k_kernel<Tile>, shape, stream, job);
+            if (error || planned->slices == 1) return error;
+            shape = launch_over_slices(job.results.count, planned->slices, planned->early_launch);
+            return launch(add_slices_kernel<typename Tile::S>, shape, stream, job.results);
+        }));
 }

@@ -6,6 +6,7 @@ enum {
     STEP_BYTES = 32 << 20, /* of transfers in a step: enough to hide its launches and waits */
     EFFICIENT_ROWS = 1024, /* a product with fewer rows leaves much of a GPU idle */
     SHORTEST_SIDE = 16,
+    BLOCK_SIDE = 2048,
     STRIPS = 32, /* of a triangle; its diagonal blocks then add 3% to the upload */
     STRIP_ROWS = 128,
 };
@@ -38,7 +39,7 @@ static void add_buffer(gl_tile_buffer *buffer, int64_t *used, gl_matrix x, int64
 
 static void add_sums(gl_tile_buffer *buffer, int64_t *used, gl_dtype dtype, int64_t batch,
                      int64_t rows, int64_t cols) {
-    add_buffer(buffer, used, (gl_matrix){0, 2, 1, 3, dtype}, batch, rows, cols, 1);
+    add_buffer(buffer, used, (gl_matrix){0, 2, 1, 3, .dtype = dtype}, batch, rows, cols, 1);
 }
 
 gl_matrix gl_tile_in(const gl_tile_buffer *buffer, char *memory, int64_t turn) {
@@ -88,8 +89,10 @@ static int64_t lay_out(gl_tiling *t, gl_roles on_host) {
         if (role == GL_B ? t->batch > 1 && x.bs : x.bs || x.rs) moving += buffer->bytes;
     }
     t->sums = (gl_tile_buffer){0};
+    gl_dtype sum = gl_gemm_sum_dtype(&t->problem);
     if (counts[DEPTH] > 1)
-        add_sums(&t->sums, &t->bytes, gl_gemm_sum_dtype(&t->problem), t->batch, t->m, t->n);
+        add_sums(&t->sums, &t->bytes, gl_is_complex(&t->problem) ? gl_complex_dtype(sum) : sum,
+                 t->batch, t->m, t->n);
     return moving;
 }
 
@@ -113,7 +116,57 @@ static bool shrink_any_side(gl_tiling *t) {
     return true;
 }
 
+/* Returns the bytes of the largest buffer that passes through the host. */
+static int64_t lay_out_symmetric(gl_tiling *t, gl_roles on_host) {
+    int64_t largest = 0;
+    t->n = t->m;
+    t->block = gl_min(t->m, BLOCK_SIDE);
+    t->bytes = 0;
+    for (gl_role role = GL_A; role < GL_ROLES; role++) {
+        gl_matrix x = *gl_gemm_operand(&t->problem, role);
+        gl_tile_buffer *buffer = &t->buffers[role];
+        *buffer = (gl_tile_buffer){0};
+        if (!x.data || !gl_has_role(on_host, role) || (role == GL_B && t->n == t->problem.n))
+            continue;
+        gl_gemm_problem size = {.m = role > GL_B ? t->block : t->m, .k = t->k};
+        size.n = size.m;
+        add_buffer(buffer, &t->bytes, x, t->batch, gl_gemm_rows(&size, role),
+                   gl_gemm_cols(&size, role), role == GL_OUT ? 1 : 2);
+        largest = gl_max(largest, t->batch > 1 || role == GL_A ? buffer->bytes : 0);
+    }
+    t->sums = (gl_tile_buffer){0};
+    if (t->k) add_sums(&t->sums, &t->bytes, gl_dtype_of_sums(&t->problem), t->batch, t->m, t->n);
+    return largest;
+}
+
+static bool plan_symmetric_tiling(const gl_gemm_problem *p, gl_roles on_host, int64_t budget,
+                                  gl_tiling *t) {
+    *t = (gl_tiling){*p, p->batch, p->m, p->n, .k = p->k};
+    for (;;) {
+        bool large_steps = lay_out_symmetric(t, on_host) > STEP_BYTES, fits = t->bytes <= budget;
+        if (t->batch > 1 && (large_steps || !fits))
+            t->batch = gl_halved(t->batch, 1);
+        else if (large_steps && t->k >= 2 * EFFICIENT_ROWS)
+            t->k = halved(t->k);
+        else if (fits || !shrink_any_side(t))
+            return fits;
+    }
+}
+
+void gl_summing_step(const gl_tiling *t, const gl_gemm_problem *tile, int64_t depth, char *memory,
+                     int64_t turn, gl_tile_step *step) {
+    *step = (gl_tile_step){.source = gl_gemm_slice(tile, depth, t->k)};
+    gl_gemm_problem *work = &step->work;
+    *work = gl_summing(step->source, gl_tile_in(&t->sums, memory, 0), depth > 0);
+    if (!t->buffers[GL_A].copies) return;
+    work->a = gl_tile_in(&t->buffers[GL_A], memory, turn);
+    work->b = tile->symmetry ? gl_reflected(work->a, tile->symmetry)
+                             : gl_tile_in(&t->buffers[GL_B], memory, turn);
+    step->uploads = 1 << GL_A | !tile->symmetry << GL_B;
+}
+
 bool gl_plan_tiling(const gl_gemm_problem *p, gl_roles on_host, int64_t budget, gl_tiling *t) {
+    if (p->symmetry) return plan_symmetric_tiling(p, on_host, budget, t);
     t->problem = p->n > p->m ? gl_gemm_transposed(p) : *p;
     if (p->n > p->m) on_host = gl_swap_factors(on_host);
     t->batch = p->batch;
@@ -141,10 +194,7 @@ void gl_tiling_step(const gl_tiling *t, int64_t index, char *memory, gl_tile_ste
     gl_gemm_problem *source = &step->source, *work = &step->work, whole = t->problem;
     *source = gl_gemm_block(&whole, at[BATCH] * t->batch, at[ROWS] * t->m, at[COLS] * t->n,
                             t->batch, t->m, t->n);
-    int64_t depth = at[DEPTH] * t->k;
-    source->k = gl_min(t->k, whole.k - depth);
-    source->a = gl_matrix_at(source->a, 0, 0, depth);
-    source->b = gl_matrix_at(source->b, 0, depth, 0);
+    *source = gl_gemm_slice(source, at[DEPTH] * t->k, t->k);
 
     *work = *source;
     step->uploads = 0;
@@ -161,7 +211,7 @@ void gl_tiling_step(const gl_tiling *t, int64_t index, char *memory, gl_tile_ste
     bool last = at[DEPTH] == counts[DEPTH] - 1;
     if (at[DEPTH] > 0) {
         e->c = gl_tile_in(&t->sums, memory, 0);
-        e->beta = 1;
+        e->beta = 1, e->beta_imag = 0;
     }
     if (!last) {
         e->out = gl_tile_in(&t->sums, memory, 0);
@@ -226,11 +276,21 @@ gl_status gl_plan_streamed_gemm(const gl_gemm_problem *p, const gl_gpu_job *job,
     gpu.memory_limit -= tiling->bytes;
     gl_tile_step first;
     gl_gemm_plan plan;
-    gl_tiling_step(tiling, 0, GL_UNALLOCATED, &first);
+    gl_gemm_problem tile = gl_gemm_block(p, 0, 0, 0, tiling->batch, tiling->m, tiling->n);
+    if (!p->symmetry)
+        gl_tiling_step(tiling, 0, GL_UNALLOCATED, &first);
+    else if (p->k)
+        gl_summing_step(tiling, &tile, 0, GL_UNALLOCATED, 0, &first);
+    else
+        first.work = tile;
     GL_TRY(gl_plan_gemm(&first.work, &gpu, job->kernel, &plan));
     *summary = plan.summary;
     summary->copies =
         job->on_host | (p->n > p->m ? gl_swap_factors(summary->copies) : summary->copies);
+    if (p->symmetry && p->k) {
+        summary->reason = "the product is symmetric, so one triangle is computed";
+        if (!tiling->buffers[GL_B].copies) summary->copies &= ~(1U << GL_B);
+    }
     summary->workspace_bytes += tiling->bytes;
     return GL_OK;
 }

@@ -22,6 +22,7 @@ typedef struct {
     gl_gemm_problem problem; /* the same work, transposed if that makes m the longer side */
     int64_t batch, m, n, k;  /* of a tile */
     int64_t steps;
+    int64_t block; /* for a symmetric product: the side of the blocks in which a tile is finished */
     gl_tile_buffer buffers[GL_ROLES];
     gl_tile_buffer sums; /* carries a tile's partial sums while k is taken in parts */
     int64_t bytes;       /* of all buffers */
@@ -41,6 +42,12 @@ bool gl_plan_tiling(const gl_gemm_problem *p, gl_roles on_host, int64_t budget, 
 /* Steps must run in order. A buffer that a step uploads to, or writes a result to, was last used
  * two steps earlier or more. */
 void gl_tiling_step(const gl_tiling *tiling, int64_t index, char *memory, gl_tile_step *step);
+
+/* A symmetric product has other steps. Its tiles are square, and none is below the diagonal; one
+ * on it needs `a` alone. Their bare sums gather over k, and then give both triangles. This is the
+ * step that adds the terms from `depth` on to `tile`, a block of the tiling's problem. */
+void gl_summing_step(const gl_tiling *tiling, const gl_gemm_problem *tile, int64_t depth,
+                     char *memory, int64_t turn, gl_tile_step *step);
 
 /* A SYMV takes its vectors in groups. If the matrix is on the host, it takes that in strips from
  * the diagonal rightwards, each cut into tiles, so that little but the triangle is uploaded. */

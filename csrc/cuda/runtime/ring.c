@@ -137,6 +137,7 @@ static gl_tensor chunk_of(const transfer *t, const gl_tensor *whole, int64_t ind
 static gl_tensor in_slot(int slot, const gl_tensor *chunk) {
     gl_tensor image;
     gl_tensor_init(&image, chunk->dtype, GL_CPU, chunk->ndim, chunk->shape);
+    image.conj = chunk->conj;
     image.data = ring.memory + (ptrdiff_t)slot * SLOT_BYTES;
     return image;
 }
@@ -151,8 +152,8 @@ static gl_status copy_on_gpu(gl_stream stream, const gl_tensor *dst, const gl_te
     const int64_t *to = p.dst.strides, *from = p.src.strides;
 
     /* Across PCIe, the copy engine is faster than a kernel, and runs beside one. */
-    bool rows = dst->device != src->device && dst->dtype == src->dtype && to[last] == size &&
-                from[last] == size;
+    bool rows = dst->device != src->device && dst->dtype == src->dtype && dst->conj == src->conj &&
+                to[last] == size && from[last] == size;
     if (rows && last == 0)
         return gl_launched(
             cudaMemcpyAsync(p.dst.data, p.src.data, (size_t)row, cudaMemcpyDefault, stream));

@@ -85,14 +85,14 @@ static gl_box_cut cut_short_k_box(const gl_gemm_problem *p, gl_tile_shape tile, 
                         cut.axis == GL_BOX_M ? GL_BOX_N : GL_BOX_BATCH};
 }
 
-/* The kernel has code for float64 results of float64 products alone. */
+/* The kernel has code for those results alone whose products would be summed in the same type. */
 static bool suits_sum(gl_matrix x, gl_dtype sum) {
-    return !x.data || (x.dtype == GL_F64) == (sum == GL_F64);
+    return !x.data || (!x.conj && gl_dtype_promote(x.dtype, GL_F32) == sum);
 }
 
 static bool fit_boxes(const gl_gemm_problem *p, const gl_gpu *gpu, gl_box_plan *plan) {
     const gl_epilogue *e = &p->epilogue;
-    gl_dtype sum = gl_gemm_sum_dtype(p);
+    gl_dtype sum = gl_dtype_of_sums(p);
     if (!suits_sum(e->c, sum) || !suits_sum(e->bias, sum) || !suits_sum(e->out, sum)) return false;
     if (p->k > SHARED_LIMIT / GL_CHUNK_BYTES) return false;
 

@@ -62,8 +62,9 @@ template <class T, int Size, class Tile, class S>
 __device__ __forceinline__ void add_to_tile(Tile &tile, S scale, Spot spot) {
     spot.visit<Size>(tile, [&](int r, int c, int at, bool inside) {
         if (inside)
-            load_packet<T, Size>(
-                at, [&](int i, S x) { tile.sum[r][c + i] = fma(scale, x, tile.sum[r][c + i]); });
+            load_packet<T, Size>(at, [&](int i, S x) {
+                tile.sum[r][c + i] = add_scaled(scale, x, tile.sum[r][c + i]);
+            });
     });
 }
 
@@ -73,7 +74,7 @@ __device__ __forceinline__ void finish_tile(const Job<typename Tile::S> &job, Ti
                                             int bias_at, int part, uint32_t inside) {
     using S = typename Tile::S;
     for_each_sum<Tile>(
-        [&](int r, int c) { tile.sum[r][c] = fma(job.alpha, tile.sum[r][c], S(0)); });
+        [&](int r, int c) { tile.sum[r][c] = add_scaled(job.alpha, tile.sum[r][c], S(0)); });
 #pragma unroll 1
     for (int which = job.first_addend; which < job.inputs; which++) {
         const Staged &x = job.operands[which];
@@ -186,37 +187,39 @@ cudaError_t gl_launch_short_k(const gl_gemm_problem *problem, const gl_short_k_p
     const gl_box_plan &plan = *planned;
     gl_gemm_problem p = plan.transposed ? gl_gemm_transposed(problem) : *problem;
     const gl_epilogue &e = p.epilogue;
-    bool plain = e.alpha == 1 && gl_only_scales(&e);
+    bool plain = e.alpha == 1 && e.alpha_imag == 0 && gl_only_scales(&e);
     auto last = [&](int axis, int64_t whole) {
         return int(whole - (plan.box.count[axis] - 1) * plan.box.size[axis]);
     };
-    return with_tile(p.a.dtype, plan.tile, [&](auto *tile) {
-        using Tile = std::remove_pointer_t<decltype(tile)>;
-        using S = typename Tile::S;
-        Job<S> job = {{},
-                      plan.box,
-                      make_frame<Tile>(plan),
-                      {last(GL_BOX_BATCH, p.batch), last(GL_BOX_M, p.m), last(GL_BOX_N, p.n)},
-                      {},
-                      S(e.alpha),
-                      S(e.beta),
-                      e.activation,
-                      {},
-                      e.c.data ? GL_IMAGE_C : GL_IMAGE_BIAS,
-                      e.bias.data ? GL_IMAGE_OUT
-                      : e.c.data  ? GL_IMAGE_BIAS
-                                  : GL_IMAGE_C,
-                      plain};
-        for (int which = 0; which < GL_IMAGE_COUNT; which++) {
-            job.operands[which] = make_staged(p, plan, which);
-            job.access[which] = plan.access[which];
-            int axis = plan.box.repeat_axis;
-            bool has_axis = !(which == GL_IMAGE_A && axis == GL_BOX_N) &&
-                            !(which == GL_IMAGE_B && axis == GL_BOX_M);
-            job.repeat_leap[which] =
-                has_axis ? plan.box.part[axis] * plan.images[which].step[axis] : 0;
-        }
-        return launch(short_k_kernel<Tile>, {unsigned(plan.blocks), threads, plan.shared_bytes},
-                      stream, job);
-    });
+    return with_inexact_type(
+        p.a.dtype, with_tile(plan.tile, [&](auto *tile) {
+            using Tile = std::remove_pointer_t<decltype(tile)>;
+            using S = typename Tile::S;
+            Job<S> job = {{},
+                          plan.box,
+                          make_frame<Tile>(plan),
+                          {last(GL_BOX_BATCH, p.batch), last(GL_BOX_M, p.m), last(GL_BOX_N, p.n)},
+                          {},
+                          scalar<S>(e.alpha, e.alpha_imag),
+                          scalar<S>(e.beta, e.beta_imag),
+                          e.activation,
+                          {},
+                          e.c.data ? GL_IMAGE_C : GL_IMAGE_BIAS,
+                          e.bias.data ? GL_IMAGE_OUT
+                          : e.c.data  ? GL_IMAGE_BIAS
+                                      : GL_IMAGE_C,
+                          plain};
+            job.frame.conj_a = p.a.conj, job.frame.conj_b = p.b.conj;
+            for (int which = 0; which < GL_IMAGE_COUNT; which++) {
+                job.operands[which] = make_staged(p, plan, which);
+                job.access[which] = plan.access[which];
+                int axis = plan.box.repeat_axis;
+                bool has_axis = !(which == GL_IMAGE_A && axis == GL_BOX_N) &&
+                                !(which == GL_IMAGE_B && axis == GL_BOX_M);
+                job.repeat_leap[which] =
+                    has_axis ? plan.box.part[axis] * plan.images[which].step[axis] : 0;
+            }
+            return launch(short_k_kernel<Tile>, {unsigned(plan.blocks), threads, plan.shared_bytes},
+                          stream, job);
+        }));
 }

@@ -16,12 +16,16 @@ static int64_t slices_in(const gl_split_plan *plan) { return gl_ceil_div(plan->k
 
 /* The tiles of one slice of a panel. */
 static int64_t tile_count(const gl_split_plan *plan) {
-    return plan->batch * tiles_in(plan->m) * tiles_in(plan->n);
+    return plan->batch * gl_tiles_in(plan->m, plan->n, plan->triangular, GL_SPLIT_TILE);
 }
 
 /* The rows of a, or columns of b, that are split for one panel, padding included. */
 static int64_t line_count(const gl_split_plan *plan, gl_matrix x, int64_t lines) {
     return (x.bs ? plan->batch : 1) * slices_in(plan) * gl_round_up(lines, GL_SPLIT_TILE);
+}
+
+static int64_t lines_of_b(const gl_gemm_problem *p, const gl_split_plan *plan) {
+    return plan->mirrored ? 0 : line_count(plan, p->b, plan->n);
 }
 
 static int64_t reserve(gl_split_plan *plan, int64_t bytes) {
@@ -31,7 +35,7 @@ static int64_t reserve(gl_split_plan *plan, int64_t bytes) {
 }
 
 static void lay_out(const gl_gemm_problem *p, gl_split_plan *plan) {
-    int64_t a_lines = line_count(plan, p->a, plan->m), b_lines = line_count(plan, p->b, plan->n);
+    int64_t a_lines = line_count(plan, p->a, plan->m), b_lines = lines_of_b(p, plan);
     int64_t slices = slices_in(plan), tiles = tile_count(plan) * slices;
     int64_t sum_bytes = plan->batch * plan->m * gl_round_up(plan->n, 4) * 4;
     gl_split_offsets *at = &plan->offsets;
@@ -40,6 +44,7 @@ static void lay_out(const gl_gemm_problem *p, gl_split_plan *plan) {
     at->b_parts = reserve(plan, b_lines * plan->slice * 4);
     at->a_lines = reserve(plan, a_lines * GL_SPLIT_LINE_BYTES);
     at->b_lines = reserve(plan, b_lines * GL_SPLIT_LINE_BYTES);
+    if (plan->mirrored) at->b_parts = at->a_parts, at->b_lines = at->a_lines;
     at->left = reserve(plan, tiles);
     at->masks = reserve(plan, tiles * GL_SPLIT_TILE * GL_SPLIT_TILE / 8);
     at->partials = reserve(plan, plan->slice < p->k ? slices * sum_bytes : 0);
@@ -58,7 +63,7 @@ static double panel_count(const gl_gemm_problem *p, const gl_split_plan *plan) {
 static double split_time(const gl_gemm_problem *p, const gl_tuning *t, const gl_split_plan *plan) {
     const gl_split_costs *c = &t->split;
     int64_t slices = slices_in(plan), steps = plan->slice / GL_SPLIT_STEP;
-    int64_t lines = line_count(plan, p->a, plan->m) + line_count(plan, p->b, plan->n);
+    int64_t lines = line_count(plan, p->a, plan->m) + lines_of_b(p, plan);
     double passes = 3 - (double)RESIDENT_SLICE / (double)gl_max(plan->slice, RESIDENT_SLICE);
     bool slow = plan->slice >= p->k && gl_tile_access_for(&p->epilogue) == GL_TILE_ELEMENTS;
     bool smooth = plan->slice >= p->k && p->epilogue.activation > GL_RELU;
@@ -91,11 +96,20 @@ static void consider(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan 
         *best = plan;
 }
 
+static bool has_mirrored_factors(const gl_gemm_problem *p) {
+    gl_matrix a = p->a, b = p->b;
+    return p->m == p->n && a.data == b.data && a.dtype == b.dtype && a.rs == b.cs && a.cs == b.rs &&
+           a.bs == b.bs;
+}
+
 /* Slicing k fills idle multiprocessors, and lets the split pass read a long k only once. */
 static bool choose_slices(const gl_gemm_problem *p, const gl_gpu *gpu, gl_split_plan *plan) {
     double tiles = (double)plan->batch * (double)tiles_in(plan->m) * (double)tiles_in(plan->n);
     if (tiles > GL_SPLIT_MAX_TILES || plan->k > MAX_DEPTH) return false;
     gl_split_plan panel = *plan;
+    bool spans = panel.m == p->m && panel.n == p->n;
+    panel.triangular = spans && p->triangle;
+    panel.mirrored = spans && has_mirrored_factors(p);
     consider(p, gpu, panel, 1, plan);
     if (panel.k > RESIDENT_SLICE)
         consider(p, gpu, panel, gl_ceil_div(panel.k, RESIDENT_SLICE), plan);
@@ -159,6 +173,7 @@ bool gl_plan_split(const gl_gemm_problem *p, const gl_gpu *gpu, gl_regime regime
                   : "three float16 tensor-core products give float32's accuracy faster, "
                     "in panels that fit the memory limit";
     summary->microseconds = plan->microseconds * (plan->wary ? c->caution : 1);
+    summary->triangular = plan->triangular;
     summary->workspace_bytes = plan->workspace_bytes;
     return true;
 }

@@ -31,6 +31,9 @@ typedef struct {
     bool transposed; /* all below describes gl_gemm_transposed(p) */
     /* Lossy data skips the float16 product, since cuBLAS would beat that plus a repair. */
     bool wary;
+    /* For panels that span the whole result: whether only a triangle of its tiles is wanted, and
+     * whether b is a's transpose, and so needs no split of its own. */
+    bool triangular, mirrored;
     int64_t batch, m, n, k; /* the largest panel */
     int64_t slice;          /* the length of a slice: a multiple of GL_SPLIT_STEP */
     int multiprocessors;

@@ -108,12 +108,12 @@ __device__ __forceinline__ void redo_tile(const Repair &repair, int index, bool 
     // The guard has stored the other outputs, and so overwritten their `c`.
     int warp = warp_index(), lane = threadIdx.x % 32;
     fused::Staged<Shape> staged(sum, memory, warp);
+    const uint32_t *doubted =
+        reinterpret_cast<uint32_t *>(shared.mask) + warp * fused::SQUARE * ROW_WORDS;
 #pragma unroll 1
     for (int i = 0; i < fused::SQUARE * ROW_WORDS; i++) {
         int row = i / ROW_WORDS, column = i % ROW_WORDS * 32 + lane;
-        if (reinterpret_cast<uint32_t *>(shared.mask)[warp * fused::SQUARE * ROW_WORDS + i] >>
-                lane &
-            1)
+        if (doubted[i] >> lane & 1)
             work.finish(shared_at<float>(staged.at(row, column)), warp * fused::SQUARE + row,
                         column);
     }

@@ -25,8 +25,9 @@ class Walk {
         for (int64_t start = 0; start < block.k; start += plan.k) {
             Panel panel =
                 panel_of(block, start, sliced ? plain_sums(block, partials) : block.epilogue);
-            cudaError_t error = split_operands(panel, !same_source(panel, panel.a, last, last.a),
-                                               !same_source(panel, panel.b, last, last.b), stream);
+            cudaError_t error = split_operands(
+                panel, !same_source(panel, panel.a, last, last.a),
+                !plan.mirrored && !same_source(panel, panel.b, last, last.b), stream);
             last = panel;
             if (!error) error = multiply(panel, plan.multiprocessors, stream);
             if (!error) error = repair(panel, plan.multiprocessors, stream);
@@ -64,7 +65,7 @@ class Walk {
         panel.slices = gl_ceil_div(panel.k, plan.slice);
         panel.products = block.batch * panel.slices;
         panel.per_matrix = gl_make_wide_divisor(panel.slices);
-        panel.tiles = Bands::of(panel.products, panel.a.tiles, panel.b.tiles);
+        panel.tiles = Bands::of(panel.products, panel.a.tiles, panel.b.tiles, block.triangle);
         panel.wary = plan.wary;
         panel.left = reinterpret_cast<Left *>(workspace + at.left);
         panel.masks = reinterpret_cast<uint32_t *>(workspace + at.masks);

@@ -212,7 +212,7 @@ template <class T> cudaError_t launch_tiles(const gl_gemm_problem &p, cudaStream
     product.across = gl_make_wide_divisor(gl_ceil_div(p.n, T::side));
     product.groups = gl_make_wide_divisor(groups);
     int64_t tiles = p.batch * groups * product.across.value * product.group_rows.value;
-    return launch_blocks(gemm_tiled<T>, tiles, T::threads, stream, product);
+    return launch_blocks(gemm_tiled<T>, tiles, {{}, T::threads}, stream, product);
 }
 
 } // namespace

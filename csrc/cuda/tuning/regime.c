@@ -29,7 +29,8 @@ gl_library_code gl_half_code_for(const gl_gemm_problem *p) {
 }
 
 static gl_rival find_rival(const gl_gemm_problem *p) {
-    if (p->a.dtype == GL_F64) return GL_DOUBLE;
+    if (gl_part_dtype(p->a.dtype) == GL_F64) return GL_DOUBLE;
+    if (p->a.dtype == GL_C64) return GL_SINGLE;
     if (p->a.dtype == GL_F32 && p->precision != GL_PRECISION_TF32) return GL_SINGLE;
     if (gl_half_code_for(p) == GL_CODE_TENSOR) return GL_TENSOR;
     return p->a.dtype == GL_F32 ? GL_SINGLE : GL_UNALIGNED;
@@ -45,7 +46,7 @@ static bool is_little_work(const gl_gemm_problem *p, const gl_crossovers *at, gl
 
 static bool batch_beats_cublas(const gl_gemm_problem *p, const gl_crossovers *at) {
     return p->batch >= at->many_matrices &&
-           (p->a.dtype != GL_F64 || p->m * p->n * p->k < at->dense_f64_volume);
+           (gl_part_dtype(p->a.dtype) != GL_F64 || p->m * p->n * p->k < at->dense_f64_volume);
 }
 
 /* Whether cuBLAS, without tensor cores, can still load two elements at once. */
@@ -149,8 +150,30 @@ static gl_regime short_sided_regime(const gl_gemm_problem *p, const gl_gpu *gpu)
                               : GL_ONE_SHORT_SIDE;
 }
 
+/* Corrects the regime of a real product of the same shape. Complex numbers take four times the
+ * arithmetic, which favours cuBLAS, except where it pads a very short side. */
+static gl_regime complex_regime(const gl_gemm_problem *p, const gl_gpu *gpu, gl_regime real) {
+    const gl_complex_crossovers *at = &gpu->tuning->crossover.complex_[p->a.dtype == GL_C128];
+    int64_t width = gl_min(p->m, p->n);
+    double volume = (double)p->m * (double)p->n * (double)p->k, work = volume * (double)p->batch;
+    bool is_little = work <= at->direct_multiplications, has_short_k = p->k <= at->short_k;
+    if (width <= at->padded_side || (p->k <= at->padded_side && width <= GL_SHORT_SIDE)) {
+        if (real == GL_LITTLE_WORK || p->k > at->boxed_k) return real;
+        return is_little ? GL_LITTLE_WORK : p->batch > 1 ? GL_SMALL_MATRICES : real;
+    }
+    if (real == GL_LITTLE_WORK)
+        return has_short_k                         ? GL_SMALL_MATRICES
+               : is_little && p->k > GL_SHORT_SIDE ? real
+                                                   : GL_GENERAL;
+    bool is_boxed = real == GL_SMALL_MATRICES || real == GL_SMALL_OPERAND;
+    bool is_sparse = real == GL_SMALL_MATRICES && volume <= at->dense_volume;
+    return is_boxed && !has_short_k && !is_sparse ? GL_GENERAL : real;
+}
+
 gl_regime gl_regime_of(const gl_gemm_problem *p, const gl_gpu *gpu) {
     gl_regime regime = short_sided_regime(p, gpu);
+    if (gl_dtype_is_complex(p->a.dtype) && p->a.dtype == p->b.dtype && gpu->has_cublas)
+        regime = complex_regime(p, gpu, regime);
     bool is_narrow = gl_min(p->m, p->n) <= gpu->tuning->crossover.narrow_side;
     return regime == GL_GENERAL && is_narrow && gpu->has_cublas ? GL_NARROW : regime;
 }

@@ -23,6 +23,13 @@ typedef struct {
     int64_t streamed_k;             /* from which it wins with few */
 } gl_deep_crossovers;
 
+typedef struct {
+    int64_t padded_side, boxed_k; /* with a side up to the first, boxes win up to this k */
+    int64_t short_k;              /* with longer sides, they win up to this one */
+    double dense_volume;          /* and for a batch, up to this m n k */
+    double direct_multiplications;
+} gl_complex_crossovers;
+
 /* Where our kernels for short sides beat cuBLAS. */
 typedef struct {
     /* Of operands, from which streaming wins, where the shorter of m and n is up to 1, 4, 8, 16
@@ -31,6 +38,7 @@ typedef struct {
     int64_t direct_multiplications[GL_RIVALS], direct_vector_multiplications; /* at most */
     int64_t small_side[GL_RIVALS]; /* up to which a batch's matrices are taken whole, from 32 on */
     gl_deep_crossovers deep[GL_RIVALS];
+    gl_complex_crossovers complex_[2]; /* complex64 and complex128 */
     int64_t narrow_side;      /* up to which cuBLAS has special kernels, whose time is unknown */
     int64_t long_k;           /* from which streaming k makes up for a block's start and end */
     int64_t many_matrices;    /* from which cuBLAS's cost for each outweighs our later start */
@@ -136,6 +144,12 @@ typedef struct {
     int64_t rows_for_sectors; /* in a class, from which it starts on whole sectors */
 } gl_cublas_costs;
 
+/* The least that each multiprocessor must get from a batch of blocks of a triangle: outputs, and
+ * multiplications. Each is for plain multiply-add or float64, and then for tensor cores. */
+typedef struct {
+    double outputs[2], work[2];
+} gl_triangle_cuts;
+
 typedef struct gl_tuning {
     const char *card; /* as CUDA names it */
     gl_crossovers crossover;
@@ -147,6 +161,7 @@ typedef struct gl_tuning {
     gl_reduce_costs reduce;
     gl_library_costs library[GL_CODES];
     gl_cublas_costs cublas;
+    gl_triangle_cuts triangle;
     int64_t direct_threads;    /* lanes share outputs until there are about this many */
     int64_t large_tiles;       /* of `tiled`: fewer leave too much of the card idle */
     int64_t symv_direct_order; /* up to which rereading the matrix costs less than a launch */
