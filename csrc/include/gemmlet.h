@@ -72,6 +72,12 @@ typedef enum gl_precision {
     GL_PRECISION_HALF  /* float16 factors may be summed in float16 */
 } gl_precision;
 
+typedef enum gl_metric {
+    GL_L2,    /* the squared distance, smallest first */
+    GL_DOT,   /* the dot product, largest first */
+    GL_COSINE /* the same of unit vectors; a vector of zeros scores 0 */
+} gl_metric;
+
 typedef enum gl_place {
     GL_ANYWHERE, /* the operands' GPU; for host arrays, whichever device is predicted faster */
     GL_ON_CPU,

@@ -1,0 +1,34 @@
+/* A checked search for nearest neighbours: all that back ends see of it. */
+#pragma once
+
+#include "core/problem.h"
+
+enum { GL_MOST_NEIGHBOURS = 1024 };
+
+/* Row i of the results gets the k best points for query i, best first. Equal scores go by index,
+ * and NaN comes last. All four are plain (core/tensor.h), and the results overlap nothing.
+ * q > 0, d >= 0 and 1 <= k <= GL_MOST_NEIGHBOURS. */
+typedef struct {
+    int64_t q, n, d, k;
+    gl_matrix queries, points; /* q x d and n x d, of real float types that may differ */
+    gl_matrix scores;          /* q x k, of gl_sum_dtype of those two */
+    gl_matrix indices;         /* q x k, of int64 or, if that holds them all, int32 */
+    gl_metric metric;
+    /* The index of the first point: 0 in a call, where k <= n. If the problem is part of one, the
+     * results already hold the best of the points before, and as many as there are are kept. */
+    int64_t first;
+} gl_nearest_problem;
+
+/* The part that has at most q queries from i on, and n points from j on. */
+GL_INLINE gl_nearest_problem gl_nearest_block(const gl_nearest_problem *p, int64_t i, int64_t j,
+                                              int64_t q, int64_t n) {
+    gl_nearest_problem part = *p;
+    part.q = gl_min(q, p->q - i);
+    part.n = gl_min(n, p->n - j);
+    part.queries = gl_matrix_at(p->queries, 0, i, 0);
+    part.points = gl_matrix_at(p->points, 0, j, 0);
+    part.scores = gl_matrix_at(p->scores, 0, i, 0);
+    part.indices = gl_matrix_at(p->indices, 0, i, 0);
+    part.first += j;
+    return part;
+}
