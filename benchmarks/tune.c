@@ -24,7 +24,7 @@ static gl_matrix dense(uintptr_t which, const product *x, int64_t rows, int64_t 
     gl_dtype dtype = x->size == 2 ? GL_F16 : x->size == 4 ? GL_F32 : GL_F64;
     int64_t rs = trans ? 1 : cols, cs = trans ? rows : 1;
     return (gl_matrix){(void *)(which << 40), rows > 1 ? rs : 0, cols > 1 ? cs : 0,
-                       x->batch > 1 ? rows * cols : 0, dtype};
+                       x->batch > 1 ? rows * cols : 0, .dtype = dtype};
 }
 
 /* Gives each product's family and the time that it is predicted to take, or 0. */

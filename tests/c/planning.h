@@ -29,7 +29,7 @@ static inline void *address(int operand, int64_t offset) {
 
 static inline gl_matrix dense(int operand, gl_dtype dtype, int64_t batch, int64_t rows,
                               int64_t cols) {
-    return (gl_matrix){address(operand, 0), cols, 1, batch > 1 ? rows * cols : 0, dtype};
+    return (gl_matrix){address(operand, 0), cols, 1, batch > 1 ? rows * cols : 0, .dtype = dtype};
 }
 
 static inline gl_gemm_problem product(gl_dtype dtype, int64_t batch, int64_t m, int64_t n,

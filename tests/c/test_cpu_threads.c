@@ -110,8 +110,8 @@ static void check_long_products_stop(void) {
                          1,
                          ones,
                          ones,
-                         {.out = {out, 40, 1, 0, GL_F32}, .alpha = 1},
-                         GL_PRECISION_FULL};
+                         {.out = {out, 40, 1, 0, .dtype = GL_F32}, .alpha = 1},
+                         .precision = GL_PRECISION_FULL};
     const char *kernels[] = {"reference", "packed", "skinny", "dot"};
     gl_cpu cpu = gl_cpu_facts();
     for (int i = 0; i < 4; i++) {

@@ -35,7 +35,7 @@ static void cublas_gets_only_what_it_does_right(void) {
     gl_gemm_problem p = product(GL_F64, 1, 512, 512, 512);
     p.a.rs = 1 << 28; /* 2^31 bytes */
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.a.bytes > 0 && plan.cublas.b.bytes == 0);
-    p.epilogue.c = (gl_matrix){GL_UNALLOCATED, 0, 1, 0, GL_F64};
+    p.epilogue.c = (gl_matrix){GL_UNALLOCATED, 0, 1, 0, .dtype = GL_F64};
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.output == GL_CUBLAS_FINISH);
     p.epilogue.c.rs = 512;
     CHECK(takes(&p, &ampere, "cublas") && plan.cublas.output == GL_CUBLAS_DIRECT);
@@ -75,7 +75,7 @@ static void a_batch_that_shares_an_operand_folds(void) {
     CHECK(takes(&p, &hopper, "cublas") && plan.problem.m == 5000 && plan.problem.batch == 1);
     gl_gemm_problem mirror = gl_gemm_transposed(&p);
     CHECK(takes(&mirror, &hopper, "cublas") && plan.problem.n == 5000);
-    p.epilogue.bias = (gl_matrix){GL_UNALLOCATED, 1, 0, 0, GL_F64}; /* its rows repeat */
+    p.epilogue.bias = (gl_matrix){GL_UNALLOCATED, 1, 0, 0, .dtype = GL_F64}; /* its rows repeat */
     CHECK(takes(&p, &hopper, "cublas") && plan.problem.batch == 50);
 }
 

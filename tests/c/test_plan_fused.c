@@ -14,7 +14,7 @@ static gl_family chosen(gl_gemm_problem p, const gl_gpu *gpu, const char *kernel
 
 static gl_gemm_problem layer(gl_dtype dtype, int64_t m, int64_t n, int64_t k) {
     gl_gemm_problem p = product(dtype, 1, m, n, k);
-    p.epilogue.bias = (gl_matrix){address(3, 0), 0, 1, 0, dtype};
+    p.epilogue.bias = (gl_matrix){address(3, 0), 0, 1, 0, .dtype = dtype};
     p.epilogue.activation = GL_GELU;
     return p;
 }

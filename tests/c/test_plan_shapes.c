@@ -73,7 +73,7 @@ static void test_routes(void) {
     }
 
     gl_gemm_problem shifted = product(GL_F32, 1, 6000, 24, 24);
-    shifted.epilogue.c = (gl_matrix){address(3, 0), 1, 0, 0, GL_F32};
+    shifted.epilogue.c = (gl_matrix){address(3, 0), 1, 0, 0, .dtype = GL_F32};
     CHECK(takes(&hopper, shifted, "short_k"));
 
     gl_gemm_problem mixed = product(GL_F32, 1000, 3, 3, 3);
@@ -168,7 +168,8 @@ static gl_matrix random_layout(int operand, gl_dtype dtype, int64_t batch, int64
         stride = stride * lengths[axis] + (random_below(4) ? 0 : random_below(40));
     }
     int64_t offset = random_below(2) * random_below(8) * gl_dtype_size(dtype);
-    return (gl_matrix){address(operand, offset), strides[1], strides[2], strides[0], dtype};
+    return (gl_matrix){address(operand, offset), strides[1], strides[2], strides[0],
+                       .dtype = dtype};
 }
 
 enum { MOST_SHARED = 227 << 10 };

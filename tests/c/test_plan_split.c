@@ -84,7 +84,7 @@ static void test_access(void) {
     const gl_epilogue plain = problem(2, 64, 64, 64).epilogue;
     gl_epilogue e = plain;
     CHECK(gl_tile_access_for(&e) == GL_TILE_PACKETS);
-    e.bias = (gl_matrix){address(0, 0) + 2, 0, 1, 0, GL_F16};
+    e.bias = (gl_matrix){address(0, 0) + 2, 0, 1, 0, .dtype = GL_F16};
     CHECK(gl_tile_access_for(&e) == GL_TILE_PACKETS);
     e.c = gl_matrix_at(e.out, 0, 0, 1);
     CHECK(gl_tile_access_for(&e) == GL_TILE_ROWS);

@@ -5,9 +5,9 @@
 #include "random.h"
 
 static gl_symv_problem problem(int64_t n, int64_t r, gl_dtype a, gl_dtype x) {
-    gl_matrix vectors = {address(0, 0), r, 1, 0, x};
+    gl_matrix vectors = {address(0, 0), r, 1, 0, .dtype = x};
     return (gl_symv_problem){
-        n, r, {address(0, 0), n, 1, 0, a}, vectors, {.out = vectors, .alpha = 1}};
+        n, r, {address(0, 0), n, 1, 0, .dtype = a}, vectors, {.out = vectors, .alpha = 1}};
 }
 
 static gl_symv_plan plan_for(gl_symv_problem p, gl_gpu gpu) {

@@ -12,9 +12,10 @@ static float *at(gl_matrix x, int64_t index, int64_t i, int64_t j) {
 
 static gl_matrix random_matrix(int64_t batch, int64_t rows, int64_t cols, bool may_broadcast) {
     int64_t size = batch * rows * cols;
-    gl_matrix x = {malloc((size_t)(size + 1) * sizeof(float)), cols, 1, rows * cols, GL_F32};
+    gl_matrix x = {malloc((size_t)(size + 1) * sizeof(float)), cols, 1, rows * cols,
+                   .dtype = GL_F32};
     for (int64_t i = 0; i < size; i++) ((float *)x.data)[i] = (float)random_below(5) - 2;
-    if (random_below(2)) x = (gl_matrix){x.data, 1, rows, x.bs, GL_F32};
+    if (random_below(2)) x = (gl_matrix){x.data, 1, rows, x.bs, .dtype = GL_F32};
     if (rows == 1 || (may_broadcast && random_below(4) == 0)) x.rs = 0;
     if (cols == 1 || (may_broadcast && random_below(4) == 0)) x.cs = 0;
     if (batch == 1 || (may_broadcast && random_below(3) == 0)) x.bs = 0;
@@ -118,8 +119,9 @@ static bool a_random_tiling_computes_the_product(void) {
 static void large_problems_fit_and_overlap(void) {
     static char somewhere;
     for (int64_t n = 4096; n <= 1 << 20; n *= 2) {
-        gl_matrix x = {&somewhere, n, 1, 0, GL_F32};
-        gl_gemm_problem p = {n, n, n, 1, x, x, {.out = x, .alpha = 1}, GL_PRECISION_FULL};
+        gl_matrix x = {&somewhere, n, 1, 0, .dtype = GL_F32};
+        gl_gemm_problem p = {
+            n, n, n, 1, x, x, {.out = x, .alpha = 1}, .precision = GL_PRECISION_FULL};
         gl_tiling t;
         CHECK(gl_plan_tiling(&p, 31, 1 << 30, &t) && t.bytes <= 1 << 30 && t.steps >= 4);
         CHECK(n > 8192 || (t.n == n && t.k == n)); /* b is uploaded once */
