@@ -1,7 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.c core/*.c ops/*.c)
 if(cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS cuda/*.cu)
-  file(GLOB hopper_kernels CONFIGURE_DEPENDS cuda/split/*.cu cuda/bulk/*.cu)
+  file(GLOB hopper_kernels CONFIGURE_DEPENDS cuda/split/*.cu cuda/bulk/*.cu
+       cuda/nearest/hopper.cu)
   file(GLOB fused_kernels CONFIGURE_DEPENDS cuda/fused/*.cu)
   file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS cuda/*.c)
   list(REMOVE_ITEM kernels ${hopper_kernels} ${fused_kernels})

@@ -73,3 +73,6 @@ gl_status gl_launch_planned_symv(const gl_queue *q, const gl_symv_problem *p,
                                  const gl_symv_plan *plan, void *workspace) {
     return absent();
 }
+gl_status gl_cuda_nearest(const gl_queue *q, const gl_nearest_problem *p, const gl_gpu_job *job) {
+    return absent();
+}

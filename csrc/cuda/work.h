@@ -13,6 +13,8 @@ gl_gpu gl_cuda_facts(int device, int64_t memory_limit);
 gl_status gl_launch_gemm(const gl_queue *q, const gl_gemm_plan *plan, void *workspace);
 gl_status gl_launch_planned_symv(const gl_queue *q, const gl_symv_problem *p,
                                  const gl_symv_plan *plan, void *workspace);
+gl_status gl_launch_nearest(const gl_queue *q, const gl_nearest_problem *p,
+                            const gl_nearest_plan *plan, void *workspace);
 
 /* These take the workspace too. A lack of memory costs speed, never the result. */
 gl_status gl_cuda_gemm(const gl_queue *q, const gl_gemm_plan *plan);
@@ -27,3 +29,6 @@ gl_status gl_stream_gemm(const gl_queue *q, const gl_gemm_problem *p, const gl_g
                          gl_tiling *tiling);
 gl_status gl_stream_symv(const gl_queue *q, const gl_symv_problem *p, const gl_gpu_job *job,
                          gl_symv_tiling *tiling);
+
+/* Plans too, and takes operands anywhere. GL_NO_MEMORY means the same. */
+gl_status gl_cuda_nearest(const gl_queue *q, const gl_nearest_problem *p, const gl_gpu_job *job);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 enum {
-    STEP_BYTES = 32 << 20, /* of transfers in a step: enough to hide its launches and waits */
     EFFICIENT_ROWS = 1024, /* a product with fewer rows leaves much of a GPU idle */
     SHORTEST_SIDE = 16,
     BLOCK_SIDE = 2048,
@@ -20,10 +19,8 @@ static int64_t place_axis(int64_t *stride, int64_t length, int64_t next) {
     return *stride ? next * length : next;
 }
 
-/* Appends a buffer. A tile keeps its operand's order and broadcasts, so that the host copies whole
- * runs, and long rows are padded to the alignment that the fastest kernels want. */
-static void add_buffer(gl_tile_buffer *buffer, int64_t *used, gl_matrix x, int64_t batch,
-                       int64_t rows, int64_t cols, int copies) {
+void gl_add_tile_buffer(gl_tile_buffer *buffer, int64_t *used, gl_matrix x, int64_t batch,
+                        int64_t rows, int64_t cols, int copies) {
     bool by_rows = x.cs == 0 || x.rs == 0 || gl_abs(x.cs) <= gl_abs(x.rs);
     int64_t size = gl_dtype_size(x.dtype);
     int64_t next = place_axis(by_rows ? &x.cs : &x.rs, by_rows ? cols : rows, 1);
@@ -39,7 +36,7 @@ static void add_buffer(gl_tile_buffer *buffer, int64_t *used, gl_matrix x, int64
 
 static void add_sums(gl_tile_buffer *buffer, int64_t *used, gl_dtype dtype, int64_t batch,
                      int64_t rows, int64_t cols) {
-    add_buffer(buffer, used, (gl_matrix){0, 2, 1, 3, .dtype = dtype}, batch, rows, cols, 1);
+    gl_add_tile_buffer(buffer, used, (gl_matrix){0, 2, 1, 3, .dtype = dtype}, batch, rows, cols, 1);
 }
 
 gl_matrix gl_tile_in(const gl_tile_buffer *buffer, char *memory, int64_t turn) {
@@ -84,8 +81,8 @@ static int64_t lay_out(gl_tiling *t, gl_roles on_host) {
         *buffer = (gl_tile_buffer){0};
         if (!x.data || !gl_has_role(on_host, role)) continue;
         bool changes = t->steps == INT64_MAX || period(x, role, counts) < t->steps;
-        add_buffer(buffer, &t->bytes, x, t->batch, gl_gemm_rows(&tile, role),
-                   gl_gemm_cols(&tile, role), changes ? 2 : 1);
+        gl_add_tile_buffer(buffer, &t->bytes, x, t->batch, gl_gemm_rows(&tile, role),
+                           gl_gemm_cols(&tile, role), changes ? 2 : 1);
         if (role == GL_B ? t->batch > 1 && x.bs : x.bs || x.rs) moving += buffer->bytes;
     }
     t->sums = (gl_tile_buffer){0};
@@ -130,8 +127,8 @@ static int64_t lay_out_symmetric(gl_tiling *t, gl_roles on_host) {
             continue;
         gl_gemm_problem size = {.m = role > GL_B ? t->block : t->m, .k = t->k};
         size.n = size.m;
-        add_buffer(buffer, &t->bytes, x, t->batch, gl_gemm_rows(&size, role),
-                   gl_gemm_cols(&size, role), role == GL_OUT ? 1 : 2);
+        gl_add_tile_buffer(buffer, &t->bytes, x, t->batch, gl_gemm_rows(&size, role),
+                           gl_gemm_cols(&size, role), role == GL_OUT ? 1 : 2);
         largest = gl_max(largest, t->batch > 1 || role == GL_A ? buffer->bytes : 0);
     }
     t->sums = (gl_tile_buffer){0};
@@ -143,7 +140,7 @@ static bool plan_symmetric_tiling(const gl_gemm_problem *p, gl_roles on_host, in
                                   gl_tiling *t) {
     *t = (gl_tiling){*p, p->batch, p->m, p->n, .k = p->k};
     for (;;) {
-        bool large_steps = lay_out_symmetric(t, on_host) > STEP_BYTES, fits = t->bytes <= budget;
+        bool large_steps = lay_out_symmetric(t, on_host) > GL_STEP_BYTES, fits = t->bytes <= budget;
         if (t->batch > 1 && (large_steps || !fits))
             t->batch = gl_halved(t->batch, 1);
         else if (large_steps && t->k >= 2 * EFFICIENT_ROWS)
@@ -173,7 +170,7 @@ bool gl_plan_tiling(const gl_gemm_problem *p, gl_roles on_host, int64_t budget, 
     t->m = t->problem.m;
     t->n = t->problem.n;
     t->k = p->k;
-    while (lay_out(t, on_host) > STEP_BYTES && shrink_freely(t, EFFICIENT_ROWS)) {
+    while (lay_out(t, on_host) > GL_STEP_BYTES && shrink_freely(t, EFFICIENT_ROWS)) {
     }
     while (t->bytes > budget && shrink_freely(t, SHORTEST_SIDE * 8)) lay_out(t, on_host);
     if (t->bytes <= budget) return true;
@@ -229,9 +226,9 @@ static void lay_out_symv(const gl_symv_problem *p, gl_roles on_host, gl_symv_til
         *buffer = (gl_tile_buffer){0};
         if (!operands[role].data || !gl_has_role(on_host, role)) continue;
         if (role == GL_A)
-            add_buffer(buffer, &t->bytes, p->a, 1, t->height, t->width, 2);
+            gl_add_tile_buffer(buffer, &t->bytes, p->a, 1, t->height, t->width, 2);
         else
-            add_buffer(buffer, &t->bytes, operands[role], 1, p->n, t->vectors, 1);
+            gl_add_tile_buffer(buffer, &t->bytes, operands[role], 1, p->n, t->vectors, 1);
     }
     t->sums = (gl_tile_buffer){0};
     if (gl_has_role(on_host, GL_A))
@@ -246,9 +243,9 @@ bool gl_plan_symv_tiling(const gl_symv_problem *p, gl_roles on_host, int64_t bud
     for (;;) {
         lay_out_symv(p, on_host, t);
         int64_t tile = t->buffers[GL_A].bytes;
-        if (t->bytes <= budget && tile <= STEP_BYTES) return true;
+        if (t->bytes <= budget && tile <= GL_STEP_BYTES) return true;
         bool tile_can_shrink = tile > 0 && t->width > SHORTEST_SIDE;
-        if (tile_can_shrink && (tile > STEP_BYTES || 4 * tile > t->bytes || t->vectors == 1)) {
+        if (tile_can_shrink && (tile > GL_STEP_BYTES || 4 * tile > t->bytes || t->vectors == 1)) {
             t->width = halved(t->width);
             t->height = gl_min(t->height, t->width);
         } else if (t->vectors > 1) {
@@ -259,7 +256,7 @@ bool gl_plan_symv_tiling(const gl_symv_problem *p, gl_roles on_host, int64_t bud
     }
 }
 
-static gl_status no_tile_fits(const gl_gpu_job *job) {
+gl_status gl_no_tile_fits(const gl_gpu_job *job) {
     return GL_FAIL(GL_NO_MEMORY,
                    "host operands cannot pass through a memory limit of %" PRId64
                    " bytes; raise it with set_memory_limit, or compute on the CPU",
@@ -272,7 +269,7 @@ gl_status gl_plan_streamed_gemm(const gl_gemm_problem *p, const gl_gpu_job *job,
     gl_gpu gpu = job->gpu;
     if (!gl_plan_tiling(p, job->on_host, gpu.memory_limit / 2, tiling) &&
         !gl_plan_tiling(p, job->on_host, gpu.memory_limit, tiling))
-        return no_tile_fits(job);
+        return gl_no_tile_fits(job);
     gpu.memory_limit -= tiling->bytes;
     gl_tile_step first;
     gl_gemm_plan plan;
@@ -300,7 +297,7 @@ gl_status gl_plan_streamed_symv(const gl_symv_problem *p, const gl_gpu_job *job,
     gl_gpu gpu = job->gpu;
     if (!gl_plan_symv_tiling(p, job->on_host, gpu.memory_limit / 2, tiling) &&
         !gl_plan_symv_tiling(p, job->on_host, gpu.memory_limit, tiling))
-        return no_tile_fits(job);
+        return gl_no_tile_fits(job);
     gpu.memory_limit -= tiling->bytes;
     *summary = gl_choose_symv(p, &gpu, job->kernel, &(gl_symv_plan){0});
     summary->copies = job->on_host;

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "core/normalise.h"
+#include "cuda/nearest/plan.h"
 #include "cuda/plan.h"
 #include "cuda/symv/plan.h"
+
+enum { GL_STEP_BYTES = 32 << 20 }; /* of transfers: enough to hide a step's launches and waits */
 
 typedef struct {
     gl_gpu gpu;         /* its memory limit covers buffers and kernels together */
@@ -66,6 +69,29 @@ gl_status gl_plan_streamed_gemm(const gl_gemm_problem *p, const gl_gpu_job *job,
                                 gl_summary *summary);
 gl_status gl_plan_streamed_symv(const gl_symv_problem *p, const gl_gpu_job *job,
                                 gl_symv_tiling *tiling, gl_summary *summary);
+
+/* Of a search. With nothing on the host, a tile is the whole of it. */
+typedef struct {
+    int64_t q, n;
+    gl_tile_buffer queries, points, scores, indices;
+    gl_nearest_plan search; /* of a tile; its workspace follows the buffers */
+    int64_t bytes;          /* of both */
+    gl_gpu_job job;
+} gl_nearest_tiling;
+
+/* Among the job's host operands, GL_A is the queries, GL_B the points and GL_OUT both results. */
+gl_status gl_plan_nearest_tiling(const gl_nearest_problem *p, const gl_gpu_job *job,
+                                 gl_nearest_tiling *tiling, gl_summary *summary);
+gl_status gl_plan_gpu_nearest(const gl_nearest_problem *p, const gl_gpu_job *job,
+                              gl_summary *summary);
+
+/* Fails with GL_NO_MEMORY. */
+gl_status gl_no_tile_fits(const gl_gpu_job *job);
+
+/* Appends a buffer. A tile keeps its operand's order and broadcasts, so that the host copies whole
+ * runs, and long rows are padded to the alignment that the fastest kernels want. */
+void gl_add_tile_buffer(gl_tile_buffer *buffer, int64_t *used, gl_matrix x, int64_t batch,
+                        int64_t rows, int64_t cols, int copies);
 
 /* The copy of a buffer that serves its `turn`th tile. */
 gl_matrix gl_tile_in(const gl_tile_buffer *buffer, char *memory, int64_t turn);

@@ -90,9 +90,12 @@ __global__ void __launch_bounds__(THREADS<Product>, 1)
 
 template <class Product>
 cudaError_t launch_product(const Product &product, int multiprocessors, cudaStream_t stream) {
-    int pairs =
-        gl_min(gl_ceil_div(product.schedule().count, PAIR), gl_max(multiprocessors / PAIR, 1));
-    Launch shape = {pairs * PAIR, THREADS<Product>, sizeof(Shared), sizeof(Shared), true, PAIR};
+    Launch shape = {blocks_for(product.schedule().count, multiprocessors),
+                    THREADS<Product>,
+                    sizeof(Shared),
+                    sizeof(Shared),
+                    true,
+                    PAIR};
     return launch(product_kernel<Product>, shape, stream, product);
 }
 

@@ -10,6 +10,10 @@ namespace gl::hopper {
 
 constexpr int TILE = 128, PAIR = 2;
 
+inline unsigned blocks_for(int tiles, int multiprocessors) {
+    return PAIR * gl_min(gl_ceil_div(tiles, PAIR), gl_max(multiprocessors / PAIR, 1));
+}
+
 // Whether this block's pair has work at `index`. With an odd count of tiles, the last block
 // repeats its partner's, to keep the two in step, and stores nothing.
 __device__ __forceinline__ bool pair_has(int index, int count) {

@@ -1,0 +1,147 @@
+// Scores every point in tiles, as `walk` would, and keeps the best score of each run of points. The
+// best k points lie in the best k runs, however many scores tie.
+#include "cuda/device/launch.cuh"
+#include "cuda/nearest/lines.cuh"
+
+namespace gl::nearest {
+namespace {
+
+constexpr int threads = 128, step_chunks = 8, loaded_at_once = threads / step_chunks; // lines
+constexpr int own_rows = 8, own_columns = GL_SHORTEST_RUN;                            // of a thread
+
+template <int Rows> struct Shape {
+    static constexpr int down = Rows / own_rows, across = threads / down; // threads
+    static constexpr int columns = across * own_columns;
+};
+
+// A step of some lines in shared memory. The extra chunk keeps lines in different banks.
+template <class S, int Count> using Staged = Packet<S>[Count][step_chunks + 1];
+
+// A thread's chunks of a step, which are of lines index(0), index(1) and so on.
+template <class S, int Count> struct Loader {
+    static constexpr int count = Count / loaded_at_once, chunk = Lines<S>::chunk;
+    const Lines<S> &from;
+    Chunks<S, count> chunks;
+
+    static __device__ int line(int c) { return c * loaded_at_once + threadIdx.x / step_chunks; }
+
+    template <class Index> __device__ __forceinline__ void load(Index index, int64_t column) {
+        column += threadIdx.x % step_chunks * chunk;
+        chunks.load(from, [&](int c) { return ChunkPlace{index(line(c)) * from.x.rs, column}; });
+    }
+
+    template <class Index, class Row>
+    __device__ __forceinline__ void store(Index index, Staged<S, Count> &to, Row row) {
+        S values[count * chunk];
+        chunks.decode(from, values);
+        if (from.norms)
+#pragma unroll
+            for (int e = 0; e < count * chunk; e++)
+                values[e] = from.norms[index(line(e / chunk))].applied_to(values[e]);
+#pragma unroll
+        for (int c = 0; c < count; c++) {
+            Packet<S> packet;
+#pragma unroll
+            for (int e = 0; e < chunk; e++) packet.v[e] = values[c * chunk + e];
+            to[row(line(c))][threadIdx.x % step_chunks] = packet;
+        }
+    }
+};
+
+template <bool Distance, class S, int Rows, int Columns>
+__device__ __forceinline__ void add_chunks(S (&sum)[own_rows][own_columns],
+                                           const Staged<S, Rows> &a, const Staged<S, Columns> &b,
+                                           int chunks) {
+    constexpr int down = Shape<Rows>::down, across = Shape<Rows>::across;
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks; chunk++) {
+        Packet<S> points[own_columns];
+#pragma unroll
+        for (int c = 0; c < own_columns; c++)
+            points[c] = b[c * across + threadIdx.x % across][chunk];
+#pragma unroll
+        for (int r = 0; r < own_rows; r++) {
+            Packet<S> query = a[r * down + threadIdx.x / across][chunk];
+#pragma unroll
+            for (int i = 0; i < query.size * own_columns; i++) {
+                int e = i / own_columns, c = i % own_columns;
+                sum[r][c] = add_term<Distance>(query.v[e], points[c].v[e], sum[r][c]);
+            }
+        }
+    }
+}
+
+template <class S, int Rows>
+__global__ void __launch_bounds__(threads, Rows == GL_FEW_QUERIES || sizeof(S) == 8 ? 3 : 4)
+    score_tiles(const __grid_constant__ Search<S> s, const gl_query_list list) {
+    constexpr int down = Shape<Rows>::down, across = Shape<Rows>::across,
+                  columns = Shape<Rows>::columns, chunk = Lines<S>::chunk;
+    __shared__ Staged<S, Rows> a;
+    __shared__ Staged<S, columns> b;
+    int q = length_of(list, s.p.q), n = s.p.n, tiles_down = (q + Rows - 1) / Rows;
+    int runs = gl_runs_of(&s), lanes = s.run / own_columns;
+    // Blocks that run together share their points.
+    for (int tile = blockIdx.x; tile < tiles_down * ((n + columns - 1) / columns);
+         tile += gridDim.x) {
+        int top = tile % tiles_down * Rows, left = tile / tiles_down * columns;
+        auto query = [&](int row) { return query_at(list, min(top + row, q - 1)); };
+        auto point = [&](int column) { return min(left + column, n - 1); };
+        Loader<S, Rows> queries = {s.queries};
+        Loader<S, columns> points = {s.points};
+        S sum[own_rows][own_columns] = {};
+#pragma unroll 1
+        for (int64_t column = 0, waiting = 0;; column += step_chunks * chunk) {
+            if (column < s.p.d) queries.load(query, column), points.load(point, column);
+            int chunks = (waiting + chunk - 1) / chunk;
+            if (s.p.metric == GL_L2)
+                add_chunks<true, S, Rows, columns>(sum, a, b, chunks);
+            else
+                add_chunks<false, S, Rows, columns>(sum, a, b, chunks);
+            if (column >= s.p.d) break;
+            __syncthreads();
+            queries.store(query, a, [](int row) { return row; });
+            points.store(point, b,
+                         [](int j) { return j % own_columns * across + j / own_columns; });
+            __syncthreads();
+            waiting = gl_min(s.p.d - column, step_chunks * chunk);
+        }
+
+        // Columns beyond the last repeat it, which changes no minimum. NaN is one only of NaN.
+        int first = left + threadIdx.x % across * own_columns;
+        S least[own_rows];
+#pragma unroll
+        for (int r = 0; r < own_rows; r++)
+            least[r] = fmin(fmin(sum[r][0], sum[r][1]), fmin(sum[r][2], sum[r][3]));
+#pragma unroll 1
+        for (int distance = 1; distance < lanes; distance *= 2)
+#pragma unroll
+            for (S &x : least) x = fmin(x, from_lane_xor(x, distance));
+        if (first >= n || first & (s.run - 1)) continue;
+        int row = top + threadIdx.x / across;
+        S *to = static_cast<S *>(s.minima) + int64_t(row) * runs + (first >> (__ffs(s.run) - 1));
+#pragma unroll
+        for (int r = 0; r < own_rows; r++)
+            if (row + r * down < q) to[int64_t(r * down) * runs] = least[r];
+    }
+}
+
+template <class S, int Rows>
+cudaError_t launch_tiles(const Search<S> &s, gl_query_list list, cudaStream_t stream) {
+    int64_t tiles = gl_ceil_div(s.p.q, Rows) * gl_ceil_div(s.p.n, Shape<Rows>::columns);
+    int each = list.count ? 12 : 48; // a list is usually empty, and blocks take time to start
+    return launch(score_tiles<S, Rows>,
+                  {grid_for(gl_min(tiles, each * s.multiprocessors)), threads}, stream, s, list);
+}
+
+} // namespace
+} // namespace gl::nearest
+
+cudaError_t gl_launch_exhaustive(const gl_nearest_panel *x, gl_query_list list,
+                                 cudaStream_t stream) {
+    using namespace gl::nearest;
+    return with_search(x, [&](auto s, auto zero) {
+        using S = decltype(zero);
+        return x->p.q <= 3 * GL_FEW_QUERIES ? launch_tiles<S, GL_FEW_QUERIES>(s, list, stream)
+                                            : launch_tiles<S, 64>(s, list, stream);
+    });
+}

@@ -1,0 +1,156 @@
+#include "cuda/nearest/plan.h"
+
+#include <math.h>
+#include <string.h>
+
+static const int64_t USEFUL_BYTES = 1 << 30; /* larger panels are no faster */
+static const int64_t MAX_SIDE = 1 << 28;     /* the kernels count in 32 bits */
+static const int64_t MAX_FILTERED_WIDTH = 1 << 16, MIN_FILTERED_WIDTH = 9;
+static const double MIN_FILTERED_WORK = 4e8, MIN_TILED_WORK = 1e6;
+enum { MOST_SPAN_TILES = 16 };
+
+static const struct {
+    const char *name, *reason;
+} routes[GL_NEAREST_ROUTES] = {
+    {"filter", "a float16 product rules out most points, and the rest are scored"},
+    {"portable_filter", "a float16 product rules out most points, and the rest are scored"},
+    {"exhaustive", "with so few queries, columns or points, scoring them all is fastest"},
+    {"reference", "there is too little work, or too little memory, for a faster way"}};
+
+static gl_nearest_route route_named(const char *kernel) {
+    gl_nearest_route route = 0;
+    while (route < GL_NEAREST_ROUTES && strcmp(routes[route].name, kernel) != 0) route++;
+    return route;
+}
+
+bool gl_has_gpu_nearest_kernel(const char *kernel) {
+    return route_named(kernel) < GL_NEAREST_ROUTES;
+}
+
+static gl_nearest_route fastest_route(const gl_nearest_problem *p, const gl_gpu *gpu) {
+    double work = (double)p->q * (double)p->n * (double)p->d;
+    if (p->k > 1 ? p->n <= 2 * p->k * GL_SHORTEST_RUN : work < MIN_TILED_WORK && p->n <= 1024)
+        return GL_BY_REFERENCE;
+    double slowdown = p->scores.dtype == GL_F64 ? 2 * gpu->float64_slowdown : 1;
+    bool filters = (double)p->q * slowdown > 2 * GL_FEW_QUERIES &&
+                   work * slowdown >= MIN_FILTERED_WORK && p->d >= MIN_FILTERED_WIDTH &&
+                   p->d <= MAX_FILTERED_WIDTH && p->n >= 2 * p->k * GL_TILE_SLOTS;
+    return filters ? GL_BY_FILTER : GL_BY_EXHAUSTIVE;
+}
+
+static int power_of_two_near(double x, int least, int most) {
+    int power = least;
+    while (power < most && power * M_SQRT2 < x) power *= 2;
+    return power;
+}
+
+/* Long bins and runs leave fewer minima to write and read, but more points to score again: all of
+ * a run among the best k, and all of a bin that two candidates share. */
+static void choose_sizes(const gl_nearest_problem *p, gl_nearest_plan *plan) {
+    double n = (double)plan->n, k = (double)p->k, d = (double)gl_max(p->d, 8);
+    double candidates = 1.25 * k + n / 20000;
+    double slots = fmin(cbrt(6 * n * n / (candidates * (candidates - 1) * d)), n / (8 * k));
+    plan->span_tiles = power_of_two_near(slots / GL_TILE_SLOTS, 1, MOST_SPAN_TILES);
+    double run = sqrt(2 * n / (k * d)), minima = n / run;
+    if (plan->route < GL_BY_EXHAUSTIVE) { /* runs are then seldom needed, so they get less room */
+        run = fmax(run, plan->span_tiles * GL_TILE_SLOTS / 4.0);
+        minima = n / (plan->span_tiles * GL_TILE_SLOTS);
+    }
+    plan->run = power_of_two_near(run, GL_SHORTEST_RUN, GL_LONGEST_RUN);
+    double wanted = plan->route == GL_BY_REFERENCE ? n / 4 : fmax(minima / 32, k / 2);
+    bool are_few = plan->q <= 2 * (int64_t)plan->multiprocessors;
+    plan->threads = are_few ? power_of_two_near(8 * wanted, GL_WARP, GL_MOST_RANKING_THREADS)
+                            : power_of_two_near(wanted, GL_WARP, GL_MOST_RANKING_THREADS / 2);
+}
+
+static int64_t spans_in(int64_t n, const gl_nearest_plan *plan) {
+    return gl_ceil_div(n, (int64_t)plan->span_tiles * GL_FILTER_TILE);
+}
+
+static void *take(char *workspace, double *used, double bytes) {
+    double start = *used;
+    *used += ceil(bytes / 256) * 256;
+    return workspace && bytes > 0 ? workspace + (int64_t)start : 0;
+}
+
+/* Gives the bytes for the points, and in all. With a null workspace, it only counts. */
+static void lay_out(const gl_nearest_problem *p, const gl_nearest_plan *plan, char *workspace,
+                    gl_nearest_panel *x, double bytes[2]) {
+    double used = bytes[0] = bytes[1] = 0, q = (double)plan->q, n = (double)plan->n;
+    if (plan->route == GL_BY_REFERENCE) return;
+    double size = (double)gl_dtype_size(p->scores.dtype),
+           norm = (p->metric == GL_COSINE) * 2 * size;
+    double filters = plan->route < GL_BY_EXHAUSTIVE,
+           spans = filters * (double)spans_in(plan->n, plan);
+    double width = filters * (double)gl_round_up(gl_max(p->d, 1), GL_FILTER_STEP);
+    double rows = filters * (double)gl_round_up(plan->q, GL_FILTER_TILE),
+           columns = spans * plan->span_tiles * GL_FILTER_TILE;
+
+    x->point_norms = take(workspace, &used, n * norm);
+    x->centre = take(workspace, &used, width * size);
+    x->packed_points = take(workspace, &used, columns * width * 2);
+    x->point_terms = take(workspace, &used, columns * sizeof(gl_point_terms));
+    bytes[0] = used;
+    x->query_norms = take(workspace, &used, q * norm);
+    x->packed_queries = take(workspace, &used, rows * width * 2);
+    x->query_terms = take(workspace, &used, rows * sizeof(gl_query_terms));
+    x->minima =
+        take(workspace, &used,
+             q * fmax(spans * GL_SPAN_BINS * 2 * sizeof(float), ceil(n / plan->run) * size));
+    int32_t *counts = take(workspace, &used, filters * 2 * sizeof(int32_t));
+    x->unsettled = (gl_query_list){counts, take(workspace, &used, rows * sizeof(int32_t))};
+    x->unfiltered =
+        (gl_query_list){counts ? counts + 1 : 0, take(workspace, &used, rows * sizeof(int32_t))};
+    bytes[1] = used;
+}
+
+static bool fit_panels(const gl_nearest_problem *p, double limit, gl_nearest_plan *plan) {
+    plan->q = gl_min(p->q, MAX_SIDE), plan->n = gl_min(p->n, MAX_SIDE);
+    for (;;) {
+        double bytes[2];
+        choose_sizes(p, plan);
+        lay_out(p, plan, 0, &(gl_nearest_panel){0}, bytes);
+        if (bytes[1] <= limit) return plan->workspace_bytes = (int64_t)bytes[1], true;
+        /* Queries go first, as long as enough are left to fill the GPU. */
+        bool cuts_points =
+            plan->n > GL_FILTER_TILE &&
+            (2 * bytes[0] > limit || (plan->q <= 8 * GL_FILTER_TILE && plan->n > 64 * plan->q));
+        int64_t *side = cuts_points || plan->q <= GL_FILTER_TILE ? &plan->n : &plan->q;
+        if (*side <= GL_FILTER_TILE) return false;
+        *side = gl_halved(*side, GL_FILTER_TILE);
+    }
+}
+
+gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const char *kernel,
+                          gl_nearest_plan *plan, gl_summary *summary) {
+    *plan = (gl_nearest_plan){.route = kernel ? route_named(kernel) : fastest_route(p, gpu),
+                              .multiprocessors = gpu->multiprocessors};
+    if (plan->route == GL_BY_FILTER && !gpu->has_wgmma) plan->route = GL_BY_PORTABLE_FILTER;
+    if (plan->route < GL_BY_EXHAUSTIVE && p->d > MAX_FILTERED_WIDTH)
+        return GL_FAIL(GL_BAD_VALUE, "kernel '%s' takes at most %d columns; use kernel='auto'",
+                       kernel, (int)MAX_FILTERED_WIDTH);
+    while (!fit_panels(p, (double)gl_min(gpu->memory_limit, USEFUL_BYTES), plan)) {
+        if (kernel)
+            return GL_FAIL(GL_BAD_VALUE,
+                           "kernel '%s' cannot search within the memory limit; use kernel='auto'",
+                           kernel);
+        plan->route = plan->route < GL_BY_EXHAUSTIVE ? GL_BY_EXHAUSTIVE : GL_BY_REFERENCE;
+    }
+    *summary = (gl_summary){kernel ? routes[route_named(kernel)].name : routes[plan->route].name,
+                            kernel ? "it was asked for" : routes[plan->route].reason,
+                            .workspace_bytes = plan->workspace_bytes};
+    return GL_OK;
+}
+
+gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_nearest_plan *plan,
+                                     int64_t i, int64_t j, char *workspace) {
+    gl_nearest_panel x = {.p = gl_nearest_block(p, i, j, plan->q, plan->n),
+                          .multiprocessors = plan->multiprocessors,
+                          .steps = (int)gl_ceil_div(gl_max(p->d, 1), GL_FILTER_STEP),
+                          .span_tiles = plan->span_tiles,
+                          .run = plan->run,
+                          .threads = plan->threads};
+    x.spans = (int)spans_in(x.p.n, plan);
+    lay_out(p, plan, workspace, &x, (double[2]){0});
+    return x;
+}

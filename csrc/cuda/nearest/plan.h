@@ -1,0 +1,99 @@
+/* A search for nearest neighbours whose operands are on the GPU.
+ *
+ * Every route ends by scoring points with one function (lines.cuh) and ranking those scores. They
+ * differ only in which points they can rule out first, so all give the same bits. */
+#pragma once
+
+#include "core/nearest.h"
+#include "cuda/family.h"
+
+typedef enum {
+    GL_BY_FILTER,          /* rules out points by a float16 product, or else as exhaustive does */
+    GL_BY_PORTABLE_FILTER, /* the same without Hopper's instructions */
+    GL_BY_EXHAUSTIVE,      /* scores all in tiles, and rules out runs of points by their best */
+    GL_BY_REFERENCE,       /* rules out none, and needs no memory */
+    GL_NEAREST_ROUTES
+} gl_nearest_route;
+
+enum {
+    GL_FILTER_TILE = 128,
+    GL_FILTER_STEP = 64,
+    GL_SPAN_BINS = 4, /* a span is a few tiles of points; each of a row's four threads has a bin */
+    GL_TILE_SLOTS = GL_FILTER_TILE / GL_SPAN_BINS, /* the points that a tile adds to a bin */
+    GL_SHORTEST_RUN = 4,
+    GL_LONGEST_RUN = 64,
+    GL_FEW_QUERIES = 16, /* the height of the exhaustive kernel's flatter tile */
+    GL_MOST_RANKING_THREADS = 512,
+    GL_MOST_SINGLES = 3072 /* the points that a query can have waiting to be scored */
+};
+
+/* What turns a sum into a lower bound on a score, and the reverse: see pack.cu. */
+typedef struct {
+    float scale, bias;
+} gl_point_terms;
+
+typedef struct {
+    float scale, offset, reach;
+} gl_query_terms;
+
+/* Queries, by their rows in the panel, in any order. */
+typedef struct {
+    int32_t *count, *rows; /* null stands for all */
+} gl_query_list;
+
+/* A part of a problem, with its workspace. */
+typedef struct {
+    gl_nearest_problem p;
+    int multiprocessors;
+    int steps, span_tiles, spans; /* of the filter */
+    int run;                      /* the points that share a minimum of the exhaustive kernel's */
+    int threads;                  /* that rank one query's points */
+    void *query_norms, *point_norms; /* null unless the metric is cosine, and there is room */
+    void *centre;
+    char *packed_queries, *packed_points;
+    gl_query_terms *query_terms;
+    gl_point_terms *point_terms;
+    void *minima; /* a row for each query: of the filter's bins, and later of runs */
+    gl_query_list unsettled, unfiltered;
+} gl_nearest_panel;
+
+typedef struct {
+    gl_nearest_route route;
+    int64_t q, n; /* of a panel, at most */
+    int span_tiles, run, threads, multiprocessors;
+    int64_t workspace_bytes;
+} gl_nearest_plan;
+
+bool gl_has_gpu_nearest_kernel(const char *kernel);
+
+/* `kernel` is null for the fastest route, which always exists. GL_BAD_VALUE if the memory limit has
+ * no room for the one named. The plan also serves any part of the problem. */
+gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const char *kernel,
+                          gl_nearest_plan *plan, gl_summary *summary);
+
+/* The panel from query i and point j on. What belongs to its points stays put as i changes. */
+gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_nearest_plan *plan,
+                                     int64_t i, int64_t j, char *workspace);
+
+GL_INLINE int gl_bins_of(const gl_nearest_panel *x) { return GL_SPAN_BINS * x->spans; }
+GL_INLINE int gl_runs_of(const gl_nearest_panel *x) { return (int)gl_ceil_div(x->p.n, x->run); }
+
+/* What the ranking kernels have to go by. */
+typedef enum { GL_FROM_BINS, GL_FROM_RUNS, GL_FROM_NOTHING } gl_evidence;
+
+/* The steps, in order. `side` is GL_A for the queries, and GL_B for the points. */
+GL_LAUNCHER gl_launch_norms(const gl_nearest_panel *x, gl_role side, gl_stream stream);
+GL_LAUNCHER gl_launch_centre(const gl_nearest_panel *x, gl_stream stream);
+GL_LAUNCHER gl_launch_pack(const gl_nearest_panel *x, gl_role side, gl_stream stream);
+GL_LAUNCHER gl_launch_hopper_filter(const gl_nearest_panel *x, gl_stream stream);
+GL_LAUNCHER gl_launch_portable_filter(const gl_nearest_panel *x, gl_stream stream);
+GL_LAUNCHER gl_launch_exhaustive(const gl_nearest_panel *x, gl_query_list list, gl_stream stream);
+
+/* Finishes the queries of `list`. From bins, it passes those with too many candidates on to
+ * `unfiltered`. */
+GL_LAUNCHER gl_launch_rank(const gl_nearest_panel *x, gl_evidence from, gl_query_list list,
+                           gl_stream stream);
+
+/* The same for all queries if k is 1, with a thread for each. From bins, it passes those with more
+ * than one candidate on to `unsettled`. */
+GL_LAUNCHER gl_launch_pick(const gl_nearest_panel *x, gl_evidence from, gl_stream stream);

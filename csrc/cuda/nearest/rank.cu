@@ -1,0 +1,240 @@
+// Scores the points that could be among a query's best, and merges them into its results.
+//
+// From bins, the k points with the least keys are scored first. The worst of those scores is at
+// least the true kth, so only keys within its limit need a look: a bin's best point if its least
+// key is, and all of the bin if its second is too.
+#include "cuda/device/launch.cuh"
+#include "cuda/nearest/bins.cuh"
+#include "cuda/nearest/lines.cuh"
+#include "cuda/nearest/ranking.cuh"
+
+namespace gl::nearest {
+namespace {
+
+constexpr int pick_threads = 128, loads = 4;
+
+// Scoring a point by itself takes about this many times as long as in the exhaustive kernel.
+constexpr int scattered_cost = 20;
+
+// Result j of a query, from earlier points.
+template <class S> __device__ __forceinline__ Item held(const Search<S> &s, int query, int j) {
+    if (j >= gl_min(s.p.first, s.p.k)) return {};
+    S score = static_cast<S *>(s.p.scores.data)[offset_of(s.p.scores, 0, query, j)];
+    const gl_matrix &x = s.p.indices;
+    int64_t at = offset_of(x, 0, query, j);
+    return item_of(s.p.metric == GL_L2 ? score : -score, x.dtype == GL_I64
+                                                             ? static_cast<int64_t *>(x.data)[at]
+                                                             : static_cast<int32_t *>(x.data)[at]);
+}
+
+template <class S>
+__device__ __forceinline__ void write(const Search<S> &s, int query, int j, Item item) {
+    S score = score_of<S>(item);
+    static_cast<S *>(s.p.scores.data)[offset_of(s.p.scores, 0, query, j)] =
+        s.p.metric == GL_L2 || !(score < 0 || score > 0) ? score : -score;
+    const gl_matrix &x = s.p.indices;
+    int64_t at = offset_of(x, 0, query, j);
+    if (x.dtype == GL_I64)
+        static_cast<int64_t *>(x.data)[at] = item.index;
+    else
+        static_cast<int32_t *>(x.data)[at] = item.index;
+}
+
+template <class S>
+__device__ __forceinline__ Item scored(const Search<S> &s, Line<S> query, int point) {
+    return point < s.p.n ? item_of(score(s, query, point), s.p.first + point) : Item{};
+}
+
+// A query's row of minima.
+template <class S> struct Evidence {
+    const Search<S> &s;
+    gl_evidence from;
+    int length;
+    const void *row;
+
+    // `at` is the query's place in its list.
+    __device__ __forceinline__ Evidence(const Search<S> &s, gl_evidence from, int query, int at)
+        : s(s), from(from), length(from == GL_FROM_BINS ? gl_bins_of(&s) : gl_runs_of(&s)),
+          row(static_cast<char *>(s.minima) +
+              length * (from == GL_FROM_BINS ? query * sizeof(float2) : at * sizeof(S))) {}
+
+    __device__ float2 keys(int bin) const { return static_cast<const float2 *>(row)[bin]; }
+
+    // A bin's best point, unless that says nothing of its score.
+    __device__ __forceinline__ Item lead(int bin, float key) const {
+        return fabsf(key) < VAST / 2 ? item_of(key, point_of(s, bin, key)) : Item{};
+    }
+
+    // The same, or a run.
+    __device__ __forceinline__ Item operator[](int i) const {
+        int at = min(i, length - 1);
+        Item x = from == GL_FROM_BINS ? lead(at, keys(at).x)
+                                      : item_of(static_cast<const S *>(row)[at], at);
+        return i < length ? x : Item{};
+    }
+};
+
+// What waits to be scored: single points or runs, and then whole bins, each by its best point.
+struct Queue {
+    int *singles, *wholes, most_singles, most_wholes;
+
+    __host__ __device__ Queue(const gl_nearest_panel &x, gl_evidence from, int *memory)
+        : singles(memory),
+          most_singles(from == GL_FROM_BINS ? gl_min(gl_bins_of(&x), GL_MOST_SINGLES) : x.p.k),
+          most_wholes(from == GL_FROM_BINS ? gl_min(gl_bins_of(&x), GL_MOST_SINGLES / 4) : 0) {
+        wholes = memory + (memory ? most_singles : 0);
+    }
+};
+
+// Queues the candidates that are not among the leads up to `last_lead`. Returns how many singles
+// and wholes there are, which may be more than fit.
+template <class S>
+__device__ __forceinline__ int2 queue_candidates(const Evidence<S> &bins, float limit,
+                                                 Item last_lead, Queue queue) {
+    __shared__ int counts[2];
+    if (threadIdx.x < 2) counts[threadIdx.x] = 0;
+    __syncthreads();
+    auto add = [&](int which, int *to, int most, int point) {
+        int at = atomicAdd(&counts[which], 1);
+        if (at < most) to[at] = point;
+    };
+#pragma unroll 1
+    for (int first = threadIdx.x; first < bins.length; first += loads * blockDim.x) {
+        float2 keys[loads];
+#pragma unroll
+        for (int i = 0; i < loads; i++)
+            keys[i] = bins.keys(min(first + i * blockDim.x, bins.length - 1));
+#pragma unroll
+        for (int i = 0; i < loads; i++) {
+            int bin = first + i * blockDim.x;
+            if (keys[i].x > limit || bin >= bins.length) continue;
+            Item lead = bins.lead(bin, keys[i].x);
+            int point = point_of(bins.s, bin, keys[i].x);
+            if (last_lead < lead || !(lead < Item{}))
+                add(0, queue.singles, queue.most_singles, point);
+            if (!(keys[i].y > limit)) add(1, queue.wholes, queue.most_wholes, point);
+        }
+    }
+    __syncthreads();
+    return {counts[0], counts[1]};
+}
+
+template <class S>
+__global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, sizeof(S) == 4 ? 2 : 1)
+    rank_points(const __grid_constant__ Search<S> s, gl_evidence from, const gl_query_list list) {
+    extern __shared__ Item items[];
+    __shared__ int filled;
+    Ranking best = {items, &filled, int(s.p.k), capacity_for(s.p.k, blockDim.x)};
+    Queue queue(s, from, reinterpret_cast<int *>(items + best.capacity));
+    int log_slots = __ffs(slots_of(s)) - 1, log_run = from == GL_FROM_RUNS ? __ffs(s.run) - 1 : 0;
+    for (int at = blockIdx.x, end = length_of(list, s.p.q); at < end; at += gridDim.x) {
+        int query = query_at(list, at), singles = s.p.n, wholes = 0;
+        Evidence<S> minima(s, from, query, at);
+        best.clear();
+        if (from != GL_FROM_NOTHING) {
+#pragma unroll 1
+            for (int first = 0; first < minima.length; first += loads * blockDim.x) {
+                Item leads[loads];
+#pragma unroll
+                for (int i = 0; i < loads; i++)
+                    leads[i] = minima[first + i * blockDim.x + threadIdx.x];
+#pragma unroll
+                for (Item x : leads) best.offer(x);
+            }
+            best.settle();
+            for (int i = threadIdx.x; i < best.count; i += blockDim.x)
+                queue.singles[i] = items[i].index;
+            singles = best.count << log_run;
+        }
+        Item last_lead = best.cutoff;
+        best.clear();
+        for (int first = 0; first < gl_min(s.p.first, s.p.k); first += blockDim.x)
+            best.offer(held(s, query, first + threadIdx.x));
+
+        auto point_at = [&](int i) {
+            if (from == GL_FROM_NOTHING) return i;
+            if (i < singles)
+                return (queue.singles[i >> log_run] << log_run) + (i & ((1 << log_run) - 1));
+            i -= singles;
+            if (i >> log_slots >= wholes) return INT32_MAX;
+            int lead = queue.wholes[i >> log_slots];
+            int point = (i & (slots_of(s) - 1)) * minima.length + lead % minima.length;
+            return point == lead ? INT32_MAX : point;
+        };
+        Line<S> line = line_of(s.queries, query, s.p.metric);
+        for (bool is_last = from != GL_FROM_BINS;; is_last = true) {
+            int work = singles + (wholes << log_slots);
+#pragma unroll 1
+            for (int first = 0; first < work; first += blockDim.x)
+                best.offer(scored(s, line, point_at(first + threadIdx.x)));
+            if (work || !is_last) best.settle();
+            if (is_last) {
+                for (int j = threadIdx.x; j < best.count; j += blockDim.x)
+                    write(s, query, j, items[j]);
+                break;
+            }
+            int2 counts = queue_candidates(minima, limit_for(s, query, score_of<S>(best.cutoff)),
+                                           last_lead, queue);
+            singles = counts.x, wholes = counts.y;
+            int64_t budget = s.p.n / scattered_cost + s.p.k * s.run + slots_of(s);
+            if (singles > queue.most_singles || wholes > queue.most_wholes ||
+                singles + (wholes << log_slots) > budget) {
+                if (threadIdx.x == 0) append(s.unfiltered, query);
+                break;
+            }
+        }
+    }
+}
+
+template <class S>
+__global__ void __launch_bounds__(pick_threads)
+    pick_points(const __grid_constant__ Search<S> s, gl_evidence from) {
+    int query = blockIdx.x * pick_threads + threadIdx.x;
+    if (query >= s.p.q) return;
+    Evidence<S> minima(s, from, query, query);
+    Item lead;
+    float2 least = {2 * VAST, 2 * VAST};
+#pragma unroll 4
+    for (int i = 0; i < minima.length; i++) {
+        if (Item x = minima[i]; x < lead) lead = x;
+        if (from != GL_FROM_BINS) continue;
+        float2 keys = minima.keys(i);
+        least = {fminf(least.x, keys.x), fminf(fminf(least.y, keys.y), fmaxf(least.x, keys.x))};
+    }
+    if (from == GL_FROM_BINS && !(fabsf(least.x) < VAST / 2)) return append(s.unsettled, query);
+
+    Line<S> line = line_of(s.queries, query, s.p.metric);
+    Item best = held(s, query, 0);
+    int count = from == GL_FROM_BINS ? 1 : s.run;
+#pragma unroll 1
+    for (int i = 0; i < count; i++)
+        if (Item x = scored(s, line, lead.index * count + i); x < best) best = x;
+    if (from == GL_FROM_BINS && !(least.y > limit_for(s, query, score_of<S>(best))))
+        return append(s.unsettled, query);
+    write(s, query, 0, best);
+}
+
+} // namespace
+} // namespace gl::nearest
+
+using namespace gl;
+using namespace gl::nearest;
+
+cudaError_t gl_launch_rank(const gl_nearest_panel *x, gl_evidence from, gl_query_list list,
+                           cudaStream_t stream) {
+    Queue queue(*x, from, nullptr);
+    int bytes = capacity_for(x->p.k, x->threads) * sizeof(Item) +
+                (queue.most_singles + queue.most_wholes) * sizeof(int);
+    int each = list.count ? 16 : 128; // a list is usually empty, and blocks take time to start
+    Launch shape = {grid_for(gl_min(x->p.q, each * x->multiprocessors)), x->threads, bytes};
+    return with_search(x, [&](auto s, auto zero) {
+        return launch(rank_points<decltype(zero)>, shape, stream, s, from, list);
+    });
+}
+
+cudaError_t gl_launch_pick(const gl_nearest_panel *x, gl_evidence from, cudaStream_t stream) {
+    Launch shape = {grid_for(gl_ceil_div(x->p.q, pick_threads)), pick_threads};
+    return with_search(x, [&](auto s, auto zero) {
+        return launch(pick_points<decltype(zero)>, shape, stream, s, from);
+    });
+}

@@ -1,0 +1,55 @@
+/* A search takes its queries in blocks, and passes every tile of points by each. */
+#include "cuda/pipeline/plan.h"
+
+enum { SHORTEST_SIDE = 16 };
+
+static int64_t bytes_of(const gl_tile_buffer *buffer) { return buffer->copies * buffer->bytes; }
+
+static void lay_out(const gl_nearest_problem *p, gl_roles on_host, gl_nearest_tiling *t) {
+    *t = (gl_nearest_tiling){.q = t->q, .n = t->n};
+    if (p->d && gl_has_role(on_host, GL_A))
+        gl_add_tile_buffer(&t->queries, &t->bytes, p->queries, 1, t->q, p->d, 1 + (t->q < p->q));
+    if (p->d && gl_has_role(on_host, GL_B))
+        gl_add_tile_buffer(&t->points, &t->bytes, p->points, 1, t->n, p->d, 1 + (t->n < p->n));
+    if (!gl_has_role(on_host, GL_OUT)) return;
+    gl_add_tile_buffer(&t->scores, &t->bytes, p->scores, 1, t->q, p->k, 1);
+    gl_add_tile_buffer(&t->indices, &t->bytes, p->indices, 1, t->q, p->k, 1);
+}
+
+/* Each further block of queries uploads the points again, unless they are one tile. So the side
+ * with fewer lines stays whole if it can, and the other goes in steps. */
+static bool fit_tiles(const gl_nearest_problem *p, gl_roles on_host, int64_t budget,
+                      gl_nearest_tiling *t) {
+    for (t->q = p->q, t->n = p->n;;) {
+        lay_out(p, on_host, t);
+        int64_t of_points = bytes_of(&t->points), of_queries = t->bytes - of_points;
+        bool fits = t->bytes <= budget;
+        bool cuts_points =
+            fits ? t->n < p->n || (p->n >= p->q && of_points > 0)
+                 : t->q <= SHORTEST_SIDE || (t->n > SHORTEST_SIDE && 2 * of_points > of_queries);
+        if (fits && (cuts_points ? t->points : t->queries).bytes <= GL_STEP_BYTES) return true;
+        int64_t *side = cuts_points ? &t->n : &t->q;
+        if (*side <= SHORTEST_SIDE) return fits;
+        *side = gl_halved(*side, SHORTEST_SIDE);
+    }
+}
+
+gl_status gl_plan_nearest_tiling(const gl_nearest_problem *p, const gl_gpu_job *job,
+                                 gl_nearest_tiling *t, gl_summary *summary) {
+    gl_gpu gpu = job->gpu;
+    if (!fit_tiles(p, job->on_host, gpu.memory_limit / 2, t) &&
+        !fit_tiles(p, job->on_host, gpu.memory_limit, t))
+        return gl_no_tile_fits(job);
+    gpu.memory_limit -= t->bytes;
+    gl_nearest_problem tile = gl_nearest_block(p, 0, 0, t->q, t->n);
+    GL_TRY(gl_plan_nearest(&tile, &gpu, job->kernel, &t->search, summary));
+    summary->workspace_bytes = t->bytes += t->search.workspace_bytes;
+    summary->copies = job->on_host;
+    t->job = *job;
+    return GL_OK;
+}
+
+gl_status gl_plan_gpu_nearest(const gl_nearest_problem *p, const gl_gpu_job *job,
+                              gl_summary *summary) {
+    return gl_plan_nearest_tiling(p, job, &(gl_nearest_tiling){0}, summary);
+}
