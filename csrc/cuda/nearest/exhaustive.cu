@@ -17,36 +17,62 @@ template <int Rows> struct Shape {
 // A step of some lines in shared memory. The extra chunk keeps lines in different banks.
 template <class S, int Count> using Staged = Packet<S>[Count][step_chunks + 1];
 
-// A thread's chunks of a step, which are of lines index(0), index(1) and so on.
-template <class S, int Count> struct Loader {
-    static constexpr int count = Count / loaded_at_once, chunk = Lines<S>::chunk;
+// A thread's chunks of a step, of which line j is index(j), and goes to row(j). Packed lines are
+// fetched a step ahead, and others when they are stored.
+template <class S, int Count, class Index, class Row> struct Loader {
+    static constexpr int chunk = Lines<S>::chunk;
     const Lines<S> &from;
-    Chunks<S, count> chunks;
+    Staged<S, Count> &to;
+    Index index;
+    Row row;
+    Chunks<S, Count / loaded_at_once, true> ahead;
+
+    __device__ __forceinline__ void fetch(int64_t column) {
+        if (from.packed) load(ahead, 0, column);
+    }
+
+    __device__ __forceinline__ void store(int64_t column) {
+        if (from.packed) return put(ahead, 0);
+        constexpr int count = Count / loaded_at_once < 4 ? 1 : 4;
+#pragma unroll 1
+        for (int first = 0; first < Count / loaded_at_once; first += count) {
+            Chunks<S, count> some;
+            load(some, first, column), put(some, first);
+        }
+    }
 
     static __device__ int line(int c) { return c * loaded_at_once + threadIdx.x / step_chunks; }
 
-    template <class Index> __device__ __forceinline__ void load(Index index, int64_t column) {
+    template <class Some>
+    __device__ __forceinline__ void load(Some &some, int first, int64_t column) {
         column += threadIdx.x % step_chunks * chunk;
-        chunks.load(from, [&](int c) { return ChunkPlace{index(line(c)) * from.x.rs, column}; });
+        some.load(from,
+                  [&](int c) { return ChunkPlace{index(line(first + c)) * from.x.rs, column}; });
     }
 
-    template <class Index, class Row>
-    __device__ __forceinline__ void store(Index index, Staged<S, Count> &to, Row row) {
-        S values[count * chunk];
-        chunks.decode(from, values);
-        if (from.norms)
+    template <class Some> __device__ __forceinline__ void put(Some &some, int first) {
+        auto each = [&](auto packet) {
 #pragma unroll
-            for (int e = 0; e < count * chunk; e++)
-                values[e] = from.norms[index(line(e / chunk))].applied_to(values[e]);
-#pragma unroll
-        for (int c = 0; c < count; c++) {
-            Packet<S> packet;
-#pragma unroll
-            for (int e = 0; e < chunk; e++) packet.v[e] = values[c * chunk + e];
-            to[row(line(c))][threadIdx.x % step_chunks] = packet;
-        }
+            for (int c = 0; c < Some::size / chunk; c++)
+                to[row(line(first + c))][threadIdx.x % step_chunks] = packet(c);
+        };
+        if (from.is_plain() && !from.norms) return each([&](int c) { return some.as_stored(c); });
+        each([&](int c) {
+            Packet<S> packet = some.decoded(from, c);
+            if (from.norms) {
+                Norm<S> norm = from.norms[index(line(first + c))];
+                for (S &x : packet.v) x = norm.applied_to(x);
+            }
+            return packet;
+        });
     }
 };
+
+template <class S, int Count, class Index, class Row>
+__device__ __forceinline__ auto loader(const Lines<S> &from, Staged<S, Count> &to, Index index,
+                                       Row row) {
+    return Loader<S, Count, Index, Row>{from, to, index, row};
+}
 
 template <bool Distance, class S, int Rows, int Columns>
 __device__ __forceinline__ void add_chunks(S (&sum)[own_rows][own_columns],
@@ -72,7 +98,7 @@ __device__ __forceinline__ void add_chunks(S (&sum)[own_rows][own_columns],
 }
 
 template <class S, int Rows>
-__global__ void __launch_bounds__(threads, Rows == GL_FEW_QUERIES || sizeof(S) == 8 ? 3 : 4)
+__global__ void __launch_bounds__(threads, 4 - (Rows == GL_FEW_QUERIES) - (sizeof(S) == 8))
     score_tiles(const __grid_constant__ Search<S> s, const gl_query_list list) {
     constexpr int down = Shape<Rows>::down, across = Shape<Rows>::across,
                   columns = Shape<Rows>::columns, chunk = Lines<S>::chunk;
@@ -84,14 +110,16 @@ __global__ void __launch_bounds__(threads, Rows == GL_FEW_QUERIES || sizeof(S) =
     for (int tile = blockIdx.x; tile < tiles_down * ((n + columns - 1) / columns);
          tile += gridDim.x) {
         int top = tile % tiles_down * Rows, left = tile / tiles_down * columns;
-        auto query = [&](int row) { return query_at(list, min(top + row, q - 1)); };
-        auto point = [&](int column) { return min(left + column, n - 1); };
-        Loader<S, Rows> queries = {s.queries};
-        Loader<S, columns> points = {s.points};
+        auto queries = loader(
+            s.queries, a, [&](int i) { return query_at(list, min(top + i, q - 1)); },
+            [](int i) { return i; });
+        auto points = loader(
+            s.points, b, [&](int j) { return min(left + j, n - 1); },
+            [](int j) { return j % own_columns * across + j / own_columns; });
         S sum[own_rows][own_columns] = {};
 #pragma unroll 1
         for (int64_t column = 0, waiting = 0;; column += step_chunks * chunk) {
-            if (column < s.p.d) queries.load(query, column), points.load(point, column);
+            if (column < s.p.d) queries.fetch(column), points.fetch(column);
             int chunks = (waiting + chunk - 1) / chunk;
             if (s.p.metric == GL_L2)
                 add_chunks<true, S, Rows, columns>(sum, a, b, chunks);
@@ -99,9 +127,7 @@ __global__ void __launch_bounds__(threads, Rows == GL_FEW_QUERIES || sizeof(S) =
                 add_chunks<false, S, Rows, columns>(sum, a, b, chunks);
             if (column >= s.p.d) break;
             __syncthreads();
-            queries.store(query, a, [](int row) { return row; });
-            points.store(point, b,
-                         [](int j) { return j % own_columns * across + j / own_columns; });
+            queries.store(column), points.store(column);
             __syncthreads();
             waiting = gl_min(s.p.d - column, step_chunks * chunk);
         }

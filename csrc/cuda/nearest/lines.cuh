@@ -26,6 +26,8 @@ template <class S> struct Lines {
           packed(x.cs == 1 && (x.rs | d) % chunk == 0 &&
                  uintptr_t(x.data) % (chunk * gl_dtype_size(x.dtype)) == 0 &&
                  (sizeof(S) == 4 || x.dtype == GL_F64)) {}
+
+    __device__ bool is_plain() const { return x.dtype == (sizeof(S) == 4 ? GL_F32 : GL_F64); }
 };
 
 // What a kernel is given.
@@ -45,55 +47,64 @@ struct ChunkPlace {
     int64_t line, column; // the first is an offset in elements
 };
 
-// Several chunks on their way from memory. Columns from d on read as zeros.
-template <class S, int Count> struct Chunks {
+// Several chunks on their way from memory. Columns from d on read as zeros. Lines that may not
+// be packed take a register for each element's address, so they suit only a few.
+template <class S, int Count, bool Packed = false> struct Chunks {
     static constexpr int chunk = Lines<S>::chunk, size = Count * chunk;
-    Fetched<S, size> raw;
+    Fetched<S, chunk> raw[Count];
 
     template <class Place> __device__ __forceinline__ void load(const Lines<S> &from, Place place) {
-        auto load_whole = [&](auto zero) {
-            using Words = Packet<uint32_t, sizeof zero * chunk / 4>;
+        auto each = [&](auto f) {
 #pragma unroll
-            for (int c = 0; c < Count; c++) {
-                ChunkPlace at = place(c);
+            for (int c = 0; c < Count; c++) f(raw[c], place(c));
+        };
+        auto load_whole = [&](auto zero) {
+            each([&](Fetched<S, chunk> &to, ChunkPlace at) {
+                using Words = Packet<uint32_t, sizeof zero * chunk / 4>;
                 auto *first =
                     static_cast<const decltype(zero) *>(from.x.data) + at.line + at.column;
                 Words words =
                     at.column < from.d ? *reinterpret_cast<const Words *>(first) : Words{};
 #pragma unroll
                 for (int i = 0; i < Words::size; i++)
-                    raw.bits[c * chunk + i / raw.words][i % raw.words] = words.v[i];
-            }
+                    to.bits[i / to.words][i % to.words] = words.v[i];
+            });
         };
-        auto column = [&](int e) { return place(e / chunk).column + e % chunk; };
-        if (__builtin_expect(!from.packed, false))
-            raw.load(
-                from.x.data, from.x.dtype,
-                [&](int e) { return place(e / chunk).line + column(e) * from.x.cs; },
-                [&](int e) { return column(e) < from.d; });
-        else if (!in_pairs(from))
+        if (!Packed && !from.packed)
+            each([&](Fetched<S, chunk> &to, ChunkPlace at) {
+                to.load(
+                    from.x.data, from.x.dtype,
+                    [&](int e) { return at.line + (at.column + e) * from.x.cs; },
+                    [&](int e) { return at.column + e < from.d; });
+            });
+        else if (sizeof(S) == 8 || from.is_plain())
             load_whole(S{});
         else if constexpr (sizeof(S) == 4)
             load_whole(uint16_t{});
     }
 
-    __device__ __forceinline__ void decode(const Lines<S> &from, S (&values)[size]) {
-        if constexpr (sizeof(S) == 4)
-            if (from.packed && in_pairs(from))
-#pragma unroll
-                for (int e = size - 1; e >= 0; e--)
-                    raw.bits[e][0] = raw.bits[e / 4 * 4 + e % 4 / 2][0] >> e % 2 * 16 & 0xffff;
-        raw.decode(from.x.dtype, values);
+    // For plain lines.
+    __device__ __forceinline__ Packet<S> as_stored(int c) const {
+        Packet<S> x;
+        raw[c].decode(sizeof(S) == 4 ? GL_F32 : GL_F64, x.v);
+        return x;
     }
 
-  private:
-    static __device__ bool in_pairs(const Lines<S> &from) {
-        return sizeof(S) == 4 && from.x.dtype != GL_F32;
+    __device__ __forceinline__ Packet<S> decoded(const Lines<S> &from, int c) const {
+        Fetched<S, chunk> apart = raw[c];
+        if constexpr (sizeof(S) == 4)
+            if ((Packed || from.packed) && !from.is_plain())
+#pragma unroll
+                for (int e = 0; e < chunk; e++)
+                    apart.bits[e][0] = raw[c].bits[e / 2][0] >> e % 2 * 16 & 0xffff;
+        Packet<S> x;
+        apart.decode(from.x.dtype, x.v);
+        return x;
     }
 };
 
 // Neighbouring chunks of one line.
-template <class S, int Count> struct Stretch : Chunks<S, Count> {
+template <class S, int Count, bool Packed = false> struct Stretch : Chunks<S, Count, Packed> {
     S values[Stretch::size];
 
     __device__ __forceinline__ Stretch(const Lines<S> &from, int64_t line, int64_t column) {
@@ -102,7 +113,18 @@ template <class S, int Count> struct Stretch : Chunks<S, Count> {
     }
 
     __device__ __forceinline__ void finish(const Lines<S> &from, bool unit, Norm<S> norm) {
-        this->decode(from, values);
+        auto each = [&](auto packet) {
+#pragma unroll
+            for (int c = 0; c < Count; c++) {
+                Packet<S> x = packet(c);
+#pragma unroll
+                for (int e = 0; e < x.size; e++) values[c * x.size + e] = x.v[e];
+            }
+        };
+        if (from.is_plain())
+            each([&](int c) { return this->as_stored(c); });
+        else
+            each([&](int c) { return this->decoded(from, c); });
         if (unit)
 #pragma unroll
             for (S &x : values) x = norm.applied_to(x);
@@ -121,12 +143,13 @@ template <class S> struct Line {
     Norm<S> norm;
 };
 
-template <class S> __device__ __forceinline__ S walk(Line<S> a, Line<S> b, gl_metric metric) {
-    constexpr int count = 4, size = Chunks<S, count>::size;
+template <bool Packed, class S>
+__device__ __forceinline__ S walk_as(Line<S> a, Line<S> b, gl_metric metric) {
+    constexpr int count = Packed ? 4 : 1, size = Chunks<S, count>::size;
     S sum = 0;
 #pragma unroll 1
     for (int64_t column = 0; column < a.of.d; column += size) {
-        Stretch<S, count> x(a.of, a.index, column), y(b.of, b.index, column);
+        Stretch<S, count, Packed> x(a.of, a.index, column), y(b.of, b.index, column);
         x.finish(a.of, metric == GL_COSINE, a.norm), y.finish(b.of, metric == GL_COSINE, b.norm);
         if (metric == GL_L2)
 #pragma unroll
@@ -136,6 +159,10 @@ template <class S> __device__ __forceinline__ S walk(Line<S> a, Line<S> b, gl_me
             for (int e = 0; e < size; e++) sum = add_term<false>(x.values[e], y.values[e], sum);
     }
     return sum;
+}
+
+template <class S> __device__ __forceinline__ S walk(Line<S> a, Line<S> b, gl_metric metric) {
+    return a.of.packed && b.of.packed ? walk_as<true>(a, b, metric) : walk_as<false>(a, b, metric);
 }
 
 // A line whose squares might underflow or overflow is measured again, scaled by a power of two.

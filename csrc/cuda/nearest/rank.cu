@@ -120,7 +120,7 @@ __device__ __forceinline__ int2 queue_candidates(const Evidence<S> &bins, float 
 }
 
 template <class S>
-__global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, sizeof(S) == 4 ? 2 : 1)
+__global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
     rank_points(const __grid_constant__ Search<S> s, gl_evidence from, const gl_query_list list) {
     extern __shared__ Item items[];
     __shared__ int filled;
