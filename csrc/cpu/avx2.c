@@ -56,6 +56,8 @@ INLINE shorts load_shorts(const void *p, mask m) {
     return x;
 }
 
+INLINE unsigned sign_bits(words x) { return _mm256_movemask_ps((floats)x); }
+
 #include "cpu/simd/kernels.h"
 
 #ifdef __clang__

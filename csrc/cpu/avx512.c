@@ -32,6 +32,7 @@ INLINE floats from_f16(shorts x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE shorts to_f16(floats x) { return (shorts)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE words extend(shorts x) { return (words)_mm512_cvtepu16_epi32((__m256i)x); }
 INLINE shorts shorten(words x) { return (shorts)_mm512_cvtepi32_epi16((__m512i)x); }
+INLINE unsigned sign_bits(words x) { return _mm512_movepi32_mask((__m512i)x); }
 
 #include "cpu/simd/kernels.h"
 

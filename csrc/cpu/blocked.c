@@ -54,15 +54,6 @@ static void pack_panels(const work *w, gl_block *q, char *scratch) {
     q->b_panel = panels.bs;
 }
 
-/* The lines that hold part of an operand; none unless one axis is contiguous. */
-static gl_region region_of(gl_matrix x, int64_t rows, int64_t cols) {
-    int64_t size = gl_dtype_size(x.dtype);
-    gl_region r = {(uintptr_t)x.data, rows, cols * size, x.rs * size};
-    if (x.cs != 1) r = (gl_region){r.start, x.rs == 1 ? cols : 0, rows * size, x.cs * size};
-    if (r.stride == r.bytes) r = (gl_region){r.start, r.runs > 0, r.runs * r.bytes, 0};
-    return r;
-}
-
 /* What to prefetch during the step at row i and term l: the part of a that the next step reads. */
 static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *plan, bool symmetric,
                              int64_t i, int64_t l) {
@@ -71,9 +62,9 @@ static gl_region next_region(const gl_gemm_problem *p, const gl_cpu_gemm_plan *p
     if (l >= p->k) i = l = 0;
     /* On the diagonal of a symmetric product, that lies within the next block of b. */
     if (i == 0 && p->a.data == p->b.data && symmetric)
-        return region_of(gl_matrix_at(p->b, 0, l, 0), gl_min(plan->step_k, p->k - l), p->n);
-    return region_of(gl_matrix_at(p->a, 0, i, l), gl_min(plan->step_m, p->m - i),
-                     gl_min(plan->step_k, p->k - l));
+        return gl_region_of(gl_matrix_at(p->b, 0, l, 0), gl_min(plan->step_k, p->k - l), p->n);
+    return gl_region_of(gl_matrix_at(p->a, 0, i, l), gl_min(plan->step_m, p->m - i),
+                        gl_min(plan->step_k, p->k - l));
 }
 
 /* Of a step whose first row meets the diagonal in column `diagonal`, runs only the tiles that reach

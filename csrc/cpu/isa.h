@@ -10,6 +10,15 @@ typedef struct {
     int64_t runs, bytes, stride;
 } gl_region;
 
+/* The lines that hold part of an operand; none unless one axis is contiguous. */
+static inline gl_region gl_region_of(gl_matrix x, int64_t rows, int64_t cols) {
+    int64_t size = gl_dtype_size(x.dtype);
+    gl_region r = {(uintptr_t)x.data, rows, cols * size, x.rs * size};
+    if (x.cs != 1) r = (gl_region){r.start, x.rs == 1 ? cols : 0, rows * size, x.cs * size};
+    if (r.stride == r.bytes) r = (gl_region){r.start, r.runs > 0, r.runs * r.bytes, 0};
+    return r;
+}
+
 /* dst = alpha * (a b + earlier) for each of `batch` matrices, all in the sum type. With `add`,
  * `earlier` is what dst held; else it is 0. The rows of dst are contiguous. */
 typedef struct {
@@ -33,6 +42,12 @@ typedef struct {
     int64_t row, rows, col, cols; /* rows is at most GL_CPU_STRIP_ROWS */
 } gl_strip;
 
+/* `count` contiguous vectors of `d` elements in the sum type, `rs` elements apart. */
+typedef struct {
+    void *data;
+    int64_t rs, count, d;
+} gl_rows;
+
 /* `multiply` and `dot` take a complex block as a real one, whose `a` keeps its complex type to say
  * so (see gl_run_complex_block). */
 typedef struct {
@@ -49,6 +64,20 @@ typedef struct {
     /* y[rows] += a x[cols], and y[cols] += a' x[rows], where the diagonal counts once and the other
      * triangle not at all. Beside float32, a may have 16 bits. */
     void (*strip)(const gl_strip *strip);
+
+    /* The squared distances, or else the negated dot products, of `one` and each row of `x`; with
+     * `picks`, the rows of those numbers. A result depends on its two vectors alone, in either
+     * order. `costs` has room for a multiple of four. */
+    void (*score)(bool distances, const void *one, const gl_rows *x, const int32_t *picks,
+                  double *costs);
+
+    /* Each row less `centre` or, if that is null, divided by its own of `lengths`. The rows of
+     * `dst` have no gaps, and may be those of `x`. */
+    void (*standardise)(void *dst, const gl_rows *x, const void *centre, const double *lengths);
+
+    /* Lists each i for which sums[i] + size * weights[i] > limits[i] is false. Returns how many. */
+    int64_t (*sift)(const void *sums, double size, const void *weights, const void *limits,
+                    int64_t count, int32_t *picks);
 } gl_sum_kernels;
 
 /* Two-dimensional memory of any alignment, with strides in bytes. */

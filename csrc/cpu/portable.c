@@ -46,11 +46,20 @@ INLINE shorts shorten(words x) { return __builtin_convertvector(x, shorts); }
 #ifdef __aarch64__
 INLINE floats fma_f32(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 INLINE doubles fma_f64(doubles a, doubles b, doubles c) { return vfmaq_f64(c, a, b); }
+INLINE unsigned sign_bits(words x) { return vaddvq_u32(x >> 31 << (words){0, 1, 2, 3}); }
 INLINE floats from_f16(shorts x) { return vcvt_f32_f16((float16x4_t)x); }
 INLINE shorts to_f16(floats x) { return (shorts)vcvt_f16_f32(x); }
 #else
 INLINE floats fma_f32(floats a, floats b, floats c) { return a * b + c; }
 INLINE doubles fma_f64(doubles a, doubles b, doubles c) { return a * b + c; }
+
+INLINE unsigned sign_bits(words x) {
+#ifdef __SSE__
+    return __builtin_ia32_movmskps((floats)x);
+#else
+    return x[0] >> 31 | x[1] >> 31 << 1 | x[2] >> 31 << 2 | x[3] >> 31 << 3;
+#endif
+}
 
 enum { REBIAS = (127 - 15) << 23 }; /* the difference between the two types' exponent fields */
 

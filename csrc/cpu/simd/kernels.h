@@ -7,7 +7,8 @@
  *   load_shorts                loads as many 16-bit values as the mask has words
  *   fma_f32, fma_f64           a * b + c, fused where the hardware can
  *   from_f16, to_f16           the latter rounds to nearest even
- *   extend, shorten            between 16-bit and 32-bit lanes, for values under 2^16 */
+ *   extend, shorten            between 16-bit and 32-bit lanes, for values under 2^16
+ *   sign_bits                  the top bit of each word, unless the set is narrow */
 #pragma once
 
 #include "core/activation.h"
@@ -37,8 +38,8 @@ const gl_isa ISA = {
     .f32.multiply = multiply_f32,
     .f64.multiply = multiply_f64,
 #else
-    .f32 = {multiply_f32, dot_f32, combine_f32, strip_f32},
-    .f64 = {multiply_f64, dot_f64, combine_f64, strip_f64},
+    .f32 = {multiply_f32, dot_f32, combine_f32, strip_f32, score_f32, standardise_f32, sift_f32},
+    .f64 = {multiply_f64, dot_f64, combine_f64, strip_f64, score_f64, standardise_f64, sift_f64},
     .convert = convert,
 #endif
 };
