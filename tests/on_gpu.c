@@ -145,6 +145,35 @@ static void device_pointers(void) {
     CHECK(is_right(&p));
 }
 
+static void search(memory inputs, memory results) {
+    enum { Q = 40, N = 3000, D = 24, K = 5 };
+    gl_array queries = matrix(inputs, Q, D), points = matrix(inputs, N, D);
+    gl_array scores = matrix(results, Q, K), indices = matrix(results, Q, K);
+    indices.dtype = GL_I32;
+    fill(&queries, 1), fill(&points, 2);
+    gl_options options = {.stream = stream};
+    GL(gl_nearest(GL_L2, &queries, &points, K, &scores, &indices, &options));
+    float *best = download(&scores);
+    int32_t *found = (void *)download(&indices);
+    for (int64_t i = 0; i < Q; i++) {
+        float distances[N] = {0};
+        for (int64_t at = 0; at < (int64_t)N * D; at++) {
+            float difference = value(1, i * D + at % D) - value(2, at);
+            distances[at / D] += difference * difference;
+        }
+        for (int64_t j = 0; j < K; j++) {
+            int least = 0;
+            for (int l = 1; l < N; l++)
+                if (distances[l] < distances[least]) least = l;
+            CHECK(found[i * K + j] == least && best[i * K + j] == distances[least]);
+            distances[least] = 1e9f;
+        }
+    }
+    free(best), free(found);
+    indices.data = matrix(results == DEVICE ? PINNED : DEVICE, Q, K).data;
+    CHECK(gl_nearest(GL_L2, &queries, &points, K, &scores, &indices, &options) == GL_BAD_VALUE);
+}
+
 static void other_operations(void) {
     gl_options options = {.stream = stream};
     product p[] = {on_device(shapes[0]), on_device((shape){7, 9, 11}), on_device(*medium)};
@@ -171,6 +200,8 @@ static void other_operations(void) {
     for (int at = 0; at < N * N; at++)
         CHECK(((const float *)back.data)[at % N * N + at / N] == value(1, at));
     free((void *)back.data);
+
+    search(DEVICE, DEVICE), search(DEVICE, PINNED), search(PINNED, DEVICE);
 }
 
 /* The same memory, with each pair of columns as one complex column. */

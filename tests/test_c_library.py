@@ -75,7 +75,9 @@ def test_the_manuals_samples_run(tmp_path):
     source = tmp_path / "main.c"
     source.write_text(f"{includes}int main(void) {{\n{samples}return *gl_error_message();\n}}\n")
     printed = run(build(tmp_path, "cc", "-std=c99", *STRICT, source))
-    assert printed.startswith("19 22 43 50\n") and printed.endswith("\n5+0i 11+2i 0+0i 25+0i\n")
+    assert printed.startswith("19 22 43 50\n") and printed.endswith(
+        "\n5+0i 11+2i 0+0i 25+0i\n2 1 1 4\n"
+    )
 
 
 def test_config_needs_an_option():
@@ -94,7 +96,11 @@ def test_exports():
     private = f"GEMMLET_PRIVATE_{gl.__version__}"
     assert {name for name, node in nodes.items() if node != private} == declared()
     # A node that has been released never changes.
-    assert {name for name, node in nodes.items() if node == "GEMMLET_1.1"} == {"gl_syrk", "gl_herk"}
+    assert {name for name, node in nodes.items() if node == "GEMMLET_1.1"} == {
+        "gl_syrk",
+        "gl_herk",
+        "gl_nearest",
+    }
 
 
 @pytest.mark.parametrize("name", ["libgemmlet.so.1", "libgemmlet_dropin.so"])

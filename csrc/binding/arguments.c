@@ -3,11 +3,12 @@
 #include "binding/peers.h"
 
 static const char *const spellings[P_END] = {
-    "a",        "b",        "c",           "bias",      "out",     "x",         "y",
-    "alpha",    "beta",     "trans_a",     "trans_b",   "trans_c", "conj_a",    "conj_b",
-    "lower",    "iterated", "activation",  "out_dtype", "dtype",   "precision", "kernel",
-    "device",   "stream",   "obj",         "shape",     "ptr",     "strides",   "owner",
-    "readonly", "nbytes",   "max_version", "dl_device", "copy"};
+    "a",         "b",       "c",         "bias",   "out",      "x",        "y",
+    "queries",   "points",  "k",         "metric", "alpha",    "beta",     "trans_a",
+    "trans_b",   "trans_c", "conj_a",    "conj_b", "lower",    "iterated", "activation",
+    "out_dtype", "dtype",   "precision", "kernel", "device",   "stream",   "obj",
+    "shape",     "ptr",     "strides",   "owner",  "readonly", "nbytes",   "max_version",
+    "dl_device", "copy"};
 
 static PyObject *names[P_END];
 
@@ -239,6 +240,13 @@ int gl_read_stream(PyObject *value, gl_stream *stream) {
 static int read_integer(PyObject *value, int64_t *integer) {
     *integer = PyNumber_AsSsize_t(value, PyExc_ValueError);
     return *integer == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+int gl_read_integer(PyObject *value, const char *name, int64_t *integer) {
+    if (!value || read_integer(value, integer) == 0) return 0;
+    if (!PyErr_ExceptionMatches(PyExc_TypeError)) return -1;
+    PyErr_Clear();
+    return GL_RAISE(PyExc_TypeError, "%s must be an integer, not %R", name, value);
 }
 
 int gl_read_integers(PyObject *value, int *count, int64_t *integers) {

@@ -14,6 +14,10 @@ typedef enum {
     P_OUT,
     P_X,
     P_Y,
+    P_QUERIES,
+    P_POINTS,
+    P_K,
+    P_METRIC,
     P_ALPHA,
     P_BETA,
     P_TRANS_A,
@@ -58,6 +62,7 @@ int gl_parse(const gl_signature *signature, PyObject *const *args, Py_ssize_t co
 
 /* Each of these leaves its result as it is when `value` is null. */
 int gl_read_flag(PyObject *value, bool *flag);
+int gl_read_integer(PyObject *value, const char *name, int64_t *integer);
 int gl_read_dtype(PyObject *value, gl_dtype *dtype);
 int gl_read_device(PyObject *value, int *device);
 int gl_read_stream(PyObject *value, gl_stream *stream);

@@ -12,8 +12,8 @@ typedef struct {
     const gl_invocation *options;
     PyObject *lists[GL_ROLES]; /* a tuple for each operand that is a list of matrices */
     gl_operand *operands;
-    int64_t inputs;         /* in all */
-    const gl_operand *like; /* the operand whose kind the results have */
+    int64_t inputs, outputs; /* in all */
+    const gl_operand *like;  /* the operand whose kind the results have */
     gl_lender lender;
     gl_released released;
 } state;
@@ -61,10 +61,11 @@ static int read_request(state *s, int64_t index, gl_operand **next) {
     gl_request *r = &s->call.requests[index];
     *r = s->options->request;
     r->new_out = !s->options->operands[GL_OUT];
+    gl_role result = gl_first_result(s->call.operation);
     for (gl_role role = GL_A; role < GL_ROLES; role++) {
         PyObject *given = s->options->operands[role];
-        if (!given && role != GL_OUT) continue;
-        gl_operand *operand = role == GL_OUT ? &results(s)[index] : (*next)++;
+        if (!given && role < result) continue;
+        gl_operand *operand = role < result ? (*next)++ : &results(s)[index + (role - result)];
         r->operands[role] = &operand->tensor;
         if (!given) {
             operand->kind = GL_NUMPY;
@@ -96,6 +97,16 @@ static int read_requests(state *s) {
     return 0;
 }
 
+static int choose_index_dtype(const state *s) {
+    static gl_peer_name index_dtype = {.name = "index_dtype"};
+    if (s->call.operation != &gl_op_nearest || s->like->kind != GL_JAX) return 0;
+    PyObject *name = gl_call_peer(&index_dtype, GL_JAX, "()");
+    int result = name ? gl_read_dtype(name, &s->call.requests->out_dtype) : -1;
+    s->call.requests->has_out_dtype = true;
+    Py_XDECREF(name);
+    return result;
+}
+
 static PyObject *explain(state *s) {
     static PyObject *plan;
     gl_plan found;
@@ -114,17 +125,20 @@ static PyObject *deliver(const state *s) {
     if (out)
         return s->call.operation->is_list && !PyList_Check(out) ? PySequence_List(out)
                                                                 : Py_NewRef(out);
-    if (!s->call.operation->is_list) {
+    if (!s->call.operation->is_list && s->outputs == 1) {
         PyObject *result = gl_deliver_result(results(s), s->like->kind);
         bool scalar = s->call.operation == &gl_op_matmul && results(s)->kind == GL_NUMPY;
         return result && scalar ? PyArray_Return((PyArrayObject *)result) : result;
     }
-    PyObject *list = PyList_New(s->call.count);
-    for (int64_t i = 0; list && i < s->call.count; i++) {
+    PyObject *list = PyList_New(s->outputs);
+    for (int64_t i = 0; list && i < s->outputs; i++) {
         PyObject *result = gl_deliver_result(&results(s)[i], s->like->kind);
         if (!result || PyList_SetItem(list, i, result) < 0) Py_CLEAR(list);
     }
-    return list;
+    if (!list || s->call.operation->is_list) return list;
+    PyObject *tuple = PyList_AsTuple(list);
+    Py_DECREF(list);
+    return tuple;
 }
 
 /* In the two hooks, GL_INTERRUPTED stands for whatever exception is set. */
@@ -132,10 +146,10 @@ static gl_status before(gl_call *call) {
     state *s = (state *)call;
     gl_queue *queue = gl_queue_of(call);
     bool new_out = call->count > 0 && call->requests->new_out;
-    for (int64_t i = 0; i < call->count && new_out; i++)
+    for (int64_t i = 0; i < s->outputs && new_out; i++)
         if (gl_allocate_result(&results(s)[i], s->like, call->result_device, queue) < 0)
             return GL_INTERRUPTED;
-    if (gl_before_work(queue, s->operands, s->inputs + call->count, new_out ? 0 : call->count) < 0)
+    if (gl_before_work(queue, s->operands, s->inputs + s->outputs, new_out ? 0 : s->outputs) < 0)
         return GL_INTERRUPTED;
     if (!gl_call_is_brief(call)) s->released = gl_release_gil();
     return GL_OK;
@@ -145,7 +159,7 @@ static gl_status after(gl_call *call, gl_status status) {
     state *s = (state *)call;
     if (s->released.thread) gl_take_gil(s->released);
     int result =
-        gl_end_work(status, gl_queue_of(call), s->operands, s->inputs + call->count, call->count);
+        gl_end_work(status, gl_queue_of(call), s->operands, s->inputs + s->outputs, s->outputs);
     gl_end_loans(&s->lender);
     return result < 0 ? GL_INTERRUPTED : GL_OK;
 }
@@ -157,12 +171,12 @@ static int prepare(state *s) {
     call->after = after;
     GL_PY_TRY(gl_raise_for(gl_prepare_call(call)));
     if (!gl_queue_of(call)) return 0;
-    gl_follow_peer(&s->lender, &call->queue, s->operands, s->inputs + call->count);
+    gl_follow_peer(&s->lender, &call->queue, s->operands, s->inputs + s->outputs);
     return call->operation == &gl_op_convert ? 0 : gl_find_cublas();
 }
 
 static PyObject *read_and_run(state *s) {
-    if (read_requests(s) < 0 || prepare(s) < 0) return 0;
+    if (read_requests(s) < 0 || choose_index_dtype(s) < 0 || prepare(s) < 0) return 0;
     if (s->options->has_stream) s->call.queue.stream = s->options->stream;
     if (s->call.explains) return explain(s);
     return gl_raise_for(gl_run_call(&s->call)) < 0 ? 0 : deliver(s);
@@ -178,6 +192,7 @@ PyObject *gl_copy_operand(const gl_operand *source, gl_dtype dtype, int device) 
                         .queue.device = device == GL_CPU ? source->tensor.device : device},
                .operands = pair,
                .inputs = 1,
+               .outputs = 1,
                .like = &(gl_operand){.kind = GL_TENSOR}};
     if (prepare(&s) < 0) return 0;
     s.call.result_device = device;
@@ -186,7 +201,7 @@ PyObject *gl_copy_operand(const gl_operand *source, gl_dtype dtype, int device) 
 }
 
 static PyObject *perform_with(state *s, gl_request *requests, gl_operand *operands) {
-    int64_t count = s->inputs + s->call.count;
+    int64_t count = s->inputs + s->outputs;
     s->call.requests = requests;
     s->operands = operands;
     for (int64_t i = 0; i < count; i++) operands[i].owner = 0;
@@ -203,13 +218,14 @@ PyObject *gl_perform(const gl_invocation *options) {
     if (options->operation != &gl_op_gemm_batched || find_lists(&s) == 0) {
         for (gl_role role = GL_A; role < GL_OUT; role++)
             s.inputs += options->operands[role] ? s.call.count : 0;
+        s.outputs = s.call.count * (GL_ROLES - gl_first_result(s.call.operation));
         gl_request request;
         gl_operand operands[GL_ROLES];
         if (s.call.count <= 1) {
             result = perform_with(&s, &request, operands);
         } else {
             gl_request *requests = malloc((size_t)s.call.count * sizeof request);
-            gl_operand *many = malloc((size_t)(s.inputs + s.call.count) * sizeof *many);
+            gl_operand *many = malloc((size_t)(s.inputs + s.outputs) * sizeof *many);
             result = requests && many ? perform_with(&s, requests, many) : PyErr_NoMemory();
             free(requests);
             free(many);

@@ -15,7 +15,19 @@ typedef struct {
 #define UPDATE_PARAMETERS P_A, P_C, P_OUT, P_ALPHA, P_BETA, P_TRANS_A, P_LOWER, P_KERNEL, P_DEVICE
 
 /* In the order of gl_operation_functions. */
-enum { GEMM, GEMM_BATCHED, MATMUL, SYMV, CONVERT, TO_HALF, FROM_HALF, SYRK, HERK, OPERATIONS };
+enum {
+    GEMM,
+    GEMM_BATCHED,
+    MATMUL,
+    SYMV,
+    NEAREST,
+    CONVERT,
+    TO_HALF,
+    FROM_HALF,
+    SYRK,
+    HERK,
+    OPERATIONS
+};
 
 static const operation operations[OPERATIONS] = {
     {&gl_op_gemm, 0, {"gemm", 2, 0, 3, {GEMM_PARAMETERS, P_END}}},
@@ -34,6 +46,13 @@ static const operation operations[OPERATIONS] = {
       0,
       3,
       {P_A, P_X, P_Y, P_ALPHA, P_BETA, P_LOWER, P_OUT, P_KERNEL, P_DEVICE, P_STREAM, P_END}}},
+    {&gl_op_nearest,
+     0,
+     {"nearest",
+      2,
+      0,
+      3,
+      {P_QUERIES, P_POINTS, P_K, P_METRIC, P_KERNEL, P_DEVICE, P_STREAM, P_END}}},
     {&gl_op_convert, 0, {"convert", 2, 0, 2, {P_X, P_DTYPE, P_OUT, P_DEVICE, P_STREAM, P_END}}},
     {&gl_op_convert, GL_F16, {"to_half", 1, 0, 2, {P_X, P_OUT, P_DEVICE, P_STREAM, P_END}}},
     {&gl_op_convert, GL_F32, {"from_half", 1, 0, 2, {P_X, P_OUT, P_DEVICE, P_STREAM, P_END}}},
@@ -53,9 +72,12 @@ static int read_kernel(PyObject *value, const char **kernel) {
 static int read_options(const operation *op, gl_arguments values, gl_invocation *o) {
     static const char *const activations[] = {GL_ACTIVATIONS(GL_ACTIVATION_NAME) 0};
     static const char *const precisions[] = {"full", "ieee", "tf32", "half", 0};
+    static const char *const metrics[] = {"l2", "dot", "cosine", 0};
     for (gl_role role = GL_A; role < GL_ROLES; role++) o->operands[role] = values[role];
     if (values[P_X]) o->operands[op->operation == &gl_op_symv ? GL_B : GL_A] = values[P_X];
     if (values[P_Y]) o->operands[GL_C] = values[P_Y];
+    if (values[P_QUERIES]) o->operands[GL_A] = values[P_QUERIES];
+    if (values[P_POINTS]) o->operands[GL_B] = values[P_POINTS];
     if (op >= &operations[SYRK]) o->operands[GL_B] = values[P_A];
 
     gl_request *r = &o->request;
@@ -65,9 +87,10 @@ static int read_options(const operation *op, gl_arguments values, gl_invocation 
     r->out_dtype = op->converts_to;
     r->alpha = 1;
     r->beta = o->operands[GL_C] ? 1 : 0;
+    r->neighbours = op->operation == &gl_op_nearest ? 1 : 0;
     o->device = GL_ANY_DEVICE;
     o->has_stream = values[P_STREAM];
-    int activation = -1, precision = GL_PRECISION_FULL;
+    int activation = -1, precision = GL_PRECISION_FULL, metric = GL_L2;
     GL_PY_TRY(gl_read_dtype(dtype, &r->out_dtype));
     GL_PY_TRY(
         gl_read_number(values[P_ALPHA], "alpha", &r->alpha, &r->alpha_imag, &r->complex_scalars));
@@ -81,6 +104,9 @@ static int read_options(const operation *op, gl_arguments values, gl_invocation 
     GL_PY_TRY(gl_read_flag(values[P_ITERATED], &r->iterated));
     GL_PY_TRY(gl_read_choice(values[P_ACTIVATION], "activation", activations, &activation));
     GL_PY_TRY(gl_read_choice(values[P_PRECISION], "precision", precisions, &precision));
+    GL_PY_TRY(gl_read_choice(values[P_METRIC], "metric", metrics, &metric));
+    GL_PY_TRY(gl_read_integer(values[P_K], "k", &r->neighbours));
+    r->metric = (gl_metric)metric;
     r->activation = (gl_activation)(GL_RELU + activation);
     r->precision = (gl_precision)precision;
     GL_PY_TRY(read_kernel(values[P_KERNEL], &o->kernel));
@@ -107,6 +133,7 @@ static PyObject *gemm_batched(FASTCALL) {
 }
 static PyObject *matmul(FASTCALL) { return dispatch(MATMUL, false, args, count, keywords); }
 static PyObject *symv(FASTCALL) { return dispatch(SYMV, false, args, count, keywords); }
+static PyObject *nearest(FASTCALL) { return dispatch(NEAREST, false, args, count, keywords); }
 static PyObject *convert(FASTCALL) { return dispatch(CONVERT, false, args, count, keywords); }
 static PyObject *to_half(FASTCALL) { return dispatch(TO_HALF, false, args, count, keywords); }
 static PyObject *from_half(FASTCALL) { return dispatch(FROM_HALF, false, args, count, keywords); }
@@ -183,6 +210,20 @@ PyMethodDef gl_operation_functions[] = {
      "alpha * A @ x + beta * y, for the symmetric A in the upper (or lower) triangle of a.\n\n"
      "x is (n,) or (n, r); up to 16 vectors share a pass over the matrix. beta defaults to 1\n"
      "with y. Arrays and scalars must be real." PLACEMENT_HELP},
+    {"nearest", GL_METHOD(nearest), METH_FASTCALL | METH_KEYWORDS,
+     "nearest(queries, points, k=1, *, metric='l2', device=None, stream=None, "
+     "kernel='auto')\n--\n\n"
+     "(scores, indices) of the k best rows of points (n, d) for each row of queries (q, d).\n\n"
+     "The search is exact, and never stores all q * n scores. Both results are (q, k), or\n"
+     "(k,) for a 1-D query, best first. Equal scores go by index, and NaN comes last. Scores\n"
+     "are float32, or float64 if an input is. Indices are int64, or int32 for JAX without\n"
+     "64-bit types.\n\n"
+     "k\n    From 1 to 1024, and at most n.\n"
+     "metric\n    'l2' is the squared distance, smallest first. 'dot' and 'cosine' put the "
+     "largest\n"
+     "    first; the cosine with a vector of zeros is 0.\n"
+     "kernel\n    'auto' or 'reference'.\n\n"
+     "Inputs are real float arrays. Kinds of array, `device` and `stream` are as for gemm."},
     {"convert", GL_METHOD(convert), METH_FASTCALL | METH_KEYWORDS,
      "convert(x, dtype, *, out=None, device=None, stream=None)\n--\n\n"
      "x in another float or complex type (not complex as real), or int32 as int64.\n\n"

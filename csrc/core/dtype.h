@@ -1,4 +1,5 @@
-/* What is known of each element type. The integer types serve `convert` and `Tensor` only. */
+/* What is known of each element type. The integer types serve `convert` and `Tensor`, and as
+ * indices. */
 #pragma once
 
 #include <float.h>

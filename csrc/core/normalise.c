@@ -109,6 +109,19 @@ gl_symv_problem gl_symv_problem_of(const gl_gemm_problem *p) {
     return (gl_symv_problem){.n = p->m, .r = p->n, .a = p->a, .x = p->b, .epilogue = p->epilogue};
 }
 
+gl_nearest_problem gl_nearest_problem_of(const gl_request *r) {
+    const gl_tensor *queries = r->operands[GL_A], *points = r->operands[GL_B];
+    return (gl_nearest_problem){.q = queries->shape[0],
+                                .n = points->shape[0],
+                                .d = points->shape[1],
+                                .k = r->neighbours,
+                                .queries = matrix_of(queries, 0),
+                                .points = matrix_of(points, 0),
+                                .scores = matrix_of(r->operands[GL_SCORES], 0),
+                                .indices = matrix_of(r->operands[GL_INDICES], 0),
+                                .metric = r->metric};
+}
+
 void gl_convert_problem_of(const gl_tensor *dst, const gl_tensor *src, gl_convert_problem *p) {
     p->dst = *dst;
     p->src = *src;

@@ -1,6 +1,7 @@
 /* From descriptors to the problems of core/problem.h. */
 #pragma once
 
+#include "core/nearest.h"
 #include "core/request.h"
 
 /* Drops the batch axes of length 1 from an oriented product, joins those that step as one in every
@@ -16,6 +17,9 @@ bool gl_fold_batch(gl_gemm_problem *p);
 
 /* A symv request makes one GEMM problem, whose `a` is the triangle; this restates it. */
 gl_symv_problem gl_symv_problem_of(const gl_gemm_problem *p);
+
+/* That of an oriented search, whose operands are plain. */
+gl_nearest_problem gl_nearest_problem_of(const gl_request *r);
 
 /* The copy of `src` to `dst`: two views of one shape, not empty. */
 void gl_convert_problem_of(const gl_tensor *dst, const gl_tensor *src, gl_convert_problem *p);

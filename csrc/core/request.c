@@ -8,22 +8,29 @@
 
 #define SHAPE(t) gl_shape_text((t)->ndim, (t)->shape).text
 
+gl_status gl_check_output(gl_request *r, gl_role role, gl_dtype dtype, int ndim,
+                          const int64_t *shape) {
+    gl_tensor *out = r->operands[role];
+    const char *name = r->names[role];
+    if (r->new_out) return gl_tensor_init(out, dtype, GL_CPU, ndim, shape);
+    if (out->ndim != ndim || memcmp(out->shape, shape, (size_t)ndim * sizeof *shape) != 0)
+        return GL_FAIL(GL_BAD_VALUE, "%s has shape %s, but the result has shape %s", name,
+                       SHAPE(out), gl_shape_text(ndim, shape).text);
+    if (out->readonly)
+        return GL_FAIL(GL_BAD_VALUE, "%s is read-only; pass a writable array, or leave it unset",
+                       name);
+    if (gl_tensor_overlaps_itself(out))
+        return GL_FAIL(GL_BAD_VALUE, "%s overlaps itself (shape %s, byte strides %s); pass a copy",
+                       name, SHAPE(out), gl_shape_text(out->ndim, out->strides).text);
+    return GL_OK;
+}
+
 gl_status gl_check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t *shape) {
-    gl_tensor *out = r->operands[GL_OUT];
-    if (r->new_out)
-        return gl_tensor_init(out, r->has_out_dtype ? r->out_dtype : natural, GL_CPU, ndim, shape);
-    if (r->has_out_dtype && r->out_dtype != out->dtype)
+    const gl_tensor *out = r->operands[GL_OUT];
+    if (!r->new_out && r->has_out_dtype && r->out_dtype != out->dtype)
         return GL_FAIL(GL_BAD_VALUE, "out is %s, but %s was asked for", gl_dtype_name(out->dtype),
                        gl_dtype_name(r->out_dtype));
-    if (out->ndim != ndim || memcmp(out->shape, shape, (size_t)ndim * sizeof *shape) != 0)
-        return GL_FAIL(GL_BAD_VALUE, "out has shape %s, but the result has shape %s", SHAPE(out),
-                       gl_shape_text(ndim, shape).text);
-    if (out->readonly)
-        return GL_FAIL(GL_BAD_VALUE, "out is read-only; pass a writable array, or leave out unset");
-    if (gl_tensor_overlaps_itself(out))
-        return GL_FAIL(GL_BAD_VALUE, "out overlaps itself (shape %s, byte strides %s); pass a copy",
-                       SHAPE(out), gl_shape_text(out->ndim, out->strides).text);
-    return GL_OK;
+    return gl_check_output(r, GL_OUT, r->has_out_dtype ? r->out_dtype : natural, ndim, shape);
 }
 
 static gl_status check_types(const gl_request *r) {

@@ -1,5 +1,5 @@
-/* One product or conversion as the user stated it, and the rules of shape and type that operations
- * share. */
+/* One product, search or conversion as the user stated it, and the rules of shape and type that
+ * operations share. */
 #pragma once
 
 #include "core/problem.h"
@@ -15,6 +15,8 @@ typedef struct {
     bool trans_a, trans_b, trans_c, conj_a, conj_b, lower, iterated;
     gl_activation activation;
     gl_precision precision;
+    int64_t neighbours; /* a search's k; once checked, 0 exactly if it is no search */
+    gl_metric metric;
 
     /* Set by checking. */
     bool a_is_vector, b_is_vector;
@@ -26,8 +28,12 @@ static inline bool gl_multiplies(const gl_request *r) {
     return r->alpha != 0 || r->alpha_imag != 0;
 }
 
-/* Checks `out` against the result. With `new_out` it describes the result there instead, on the CPU
- * and without memory. */
+/* Checks that an operand can take a result of this shape. With `new_out` it describes the result
+ * there instead, of this type, on the CPU and without memory. */
+gl_status gl_check_output(gl_request *r, gl_role role, gl_dtype dtype, int ndim,
+                          const int64_t *shape);
+
+/* The same for `out`, whose type may have been asked for. */
 gl_status gl_check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t *shape);
 
 /* Checks a product, `out` included. `broken_rule` is null, or the rule of ranks that `a` and `b`
@@ -39,7 +45,8 @@ gl_status gl_check_product(gl_request *r, const char *broken_rule);
 /* That of a product of two stacks of matrices, which has none if k is 0. */
 gl_symmetry gl_symmetry_of(const gl_tensor *a, const gl_tensor *b);
 
-/* Once the result has memory: makes `c`, `bias` and `out` of a product stacks of m x n matrices. */
+/* Once the result has memory: makes `c`, `bias` and `out` of a product stacks of m x n matrices,
+ * and a search's results matrices. */
 void gl_orient_request(gl_request *r);
 
 /* The operands that have elements in host memory. */

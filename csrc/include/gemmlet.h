@@ -30,8 +30,8 @@ const char *gl_error_message(void);
 
 /* Arrays. */
 
-/* The integer types serve gl_convert only. A complex element is its real part, then its imaginary
- * part: two floats in GL_C64, and two doubles in GL_C128. */
+/* The integer types serve gl_convert, and as indices. A complex element is its real part, then its
+ * imaginary part: two floats in GL_C64, and two doubles in GL_C128. */
 typedef enum gl_dtype { GL_F32, GL_F64, GL_F16, GL_BF16, GL_I32, GL_I64, GL_C64, GL_C128 } gl_dtype;
 
 typedef enum gl_layout {
@@ -46,7 +46,7 @@ enum { GL_MAX_DIMS = 16 };
  *
  *     gl_array a = {.data = pointer, .dtype = GL_F32, .ndim = 2, .shape = {rows, columns}}; */
 typedef struct gl_array {
-    const void *data; /* element [0, ..., 0]; written only where the array is `out` */
+    const void *data; /* element [0, ..., 0]; written only where the array is a result */
     gl_dtype dtype;
     int ndim;
     int64_t shape[GL_MAX_DIMS];
@@ -173,6 +173,13 @@ gl_status gl_herk(double alpha, const gl_array *a, double beta, const gl_array *
  * x is (n) or (n, r). */
 gl_status gl_symv(double alpha, const gl_array *a, const gl_array *x, double beta,
                   const gl_array *y, const gl_array *out, const gl_options *options);
+
+/* For each row of queries (q, d), the k best rows of points (n, d), best first. Equal scores go by
+ * index, and NaN comes last. k is at most n and 1024. Both results are (q, k), or (k) for a query
+ * (d). They must be on one device, and overlap nothing. scores is GL_F64 if an input is, and
+ * otherwise GL_F32; indices is GL_I64 or GL_I32. */
+gl_status gl_nearest(gl_metric metric, const gl_array *queries, const gl_array *points, int64_t k,
+                     const gl_array *scores, const gl_array *indices, const gl_options *options);
 
 /* out = x, from a float type to a float or complex one (rounding to nearest even), between complex
  * types, from int32 to int64, or within one type. */

@@ -37,10 +37,11 @@ static gl_status stage(gl_call *call) {
 }
 
 gl_status gl_explain_call(gl_call *call, gl_plan *plan) {
-    for (gl_request *r = call->requests; r < call->requests + call->count && r->new_out; r++) {
-        r->operands[GL_OUT]->device = call->result_device;
-        r->operands[GL_OUT]->data = GL_UNALLOCATED;
-    }
+    for (gl_request *r = call->requests; r < call->requests + call->count && r->new_out; r++)
+        for (gl_role role = gl_first_result(call->operation); role < GL_ROLES; role++) {
+            r->operands[role]->device = call->result_device;
+            r->operands[role]->data = GL_UNALLOCATED;
+        }
     gl_summary summary = {.kernel = "none", .reason = "the result is empty"};
     if (!is_empty(call)) {
         GL_TRY(stage(call));
@@ -74,7 +75,8 @@ static gl_status work(gl_call *call) {
     if (gl_queue_of(call) && call->requests->new_out &&
         call->requests->operands[GL_OUT]->device == GL_CPU)
         for (int64_t i = 0; i < call->count; i++)
-            GL_TRY(gl_fault_in(call->requests[i].operands[GL_OUT]));
+            for (gl_role role = gl_first_result(call->operation); role < GL_ROLES; role++)
+                GL_TRY(gl_fault_in(call->requests[i].operands[role]));
     gl_status status = stage(call);
     if (status == GL_OK) status = call->operation->execute(call);
     return gl_end_staging(call, 0, status);

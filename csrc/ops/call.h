@@ -25,12 +25,18 @@ typedef struct {
     const char *stays_on_cpu; /* null, or why host operands are never worth a GPU */
     bool takes_any_layout;    /* unaligned and byte-swapped operands too */
     bool is_list;
+    bool has_scores; /* a second result, of the shape of `out`; neither may overlap an input */
 } gl_operation;
+
+/* The roles from this one on are results. */
+static inline gl_role gl_first_result(const gl_operation *operation) {
+    return operation->has_scores ? GL_SCORES : GL_OUT;
+}
 
 /* The first three differ in the ranks that they take. syrk and herk need `a` again as `b`, and an
  * `out` that is given. */
 extern const gl_operation gl_op_gemm, gl_op_gemm_batched, gl_op_matmul, gl_op_gemm_list, gl_op_syrk,
-    gl_op_herk, gl_op_symv, gl_op_convert;
+    gl_op_herk, gl_op_symv, gl_op_convert, gl_op_nearest;
 
 struct gl_call {
     const gl_operation *operation;
@@ -75,7 +81,10 @@ static inline bool gl_call_is_brief(const gl_call *call) {
     if (call->queue.device != GL_CPU || call->count != 1) return call->count == 0;
     gl_tensor *const *operands = call->requests->operands;
     int64_t k = operands[GL_B] ? gl_max(operands[GL_A]->shape[operands[GL_A]->ndim - 1], 1) : 1;
-    return (double)gl_tensor_size(operands[GL_OUT]) * (double)k <= BRIEF_WORK;
+    double sums = call->requests->neighbours
+                      ? (double)operands[GL_A]->shape[0] * (double)operands[GL_B]->shape[0]
+                      : (double)gl_tensor_size(operands[GL_OUT]);
+    return sums * (double)k <= BRIEF_WORK;
 }
 
 /* Says in the message of a failure which product of a list it concerns. */

@@ -12,8 +12,8 @@ gl_status gl_locate_call(gl_call *call) {
     for (int64_t i = 0; i < call->count; i++)
         for (gl_role role = GL_A; role < GL_ROLES; role++) {
             const gl_tensor *t = call->requests[i].operands[role];
-            if (!t || (role == GL_OUT && call->requests[i].new_out) || t->device == GL_CPU)
-                continue;
+            bool is_new = call->requests[i].new_out && role >= gl_first_result(call->operation);
+            if (!t || is_new || t->device == GL_CPU) continue;
             if (*device != GL_CPU && *device != t->device)
                 return GL_FAIL(GL_BAD_VALUE, "operands are on %s and %s; move them to one GPU",
                                gl_device_text(*device).text, gl_device_text(t->device).text);

@@ -21,7 +21,8 @@ static const double MULTIPROCESSOR_FLOPS = 300e9;
 
 void gl_add_workload(gl_workload *w, const gl_request *r) {
     const gl_tensor *a = r->operands[GL_A], *b = r->operands[GL_B];
-    double flops = 2.0 * (double)gl_tensor_size(a) * (double)b->shape[b->ndim - 1];
+    double flops =
+        2.0 * (double)gl_tensor_size(a) * (double)b->shape[r->neighbours ? 0 : b->ndim - 1];
     for (gl_role role = GL_A; role <= GL_B; role++)
         if (gl_dtype_is_complex(r->operands[role]->dtype)) flops *= 2;
     double share = r->symmetry ? 0.5 : 1;

@@ -11,7 +11,8 @@ typedef struct {
     double problems; /* each of which pays for a round trip to the GPU */
 } gl_workload;
 
-/* Adds a checked product. */
+/* Adds a checked product, or a search, which costs about as much as the product that it avoids
+ * storing. */
 void gl_add_workload(gl_workload *w, const gl_request *r);
 
 /* The seconds that a started GPU is predicted to save, transfers counted; negative for a loss.

@@ -66,7 +66,7 @@ static gl_status check_options(const gl_operation *operation, const gl_options *
                                                                          : 0;
     if (wrong) return GL_FAIL(GL_BAD_VALUE, "options->%s is not a gl_%s", wrong, wrong);
     bool is_update = operation == &gl_op_syrk || operation == &gl_op_herk;
-    bool is_gemm = operation->names[GL_BIAS] && !is_update;
+    bool is_gemm = operation == &gl_op_matmul || operation == &gl_op_gemm_list;
     if (!is_gemm && (o->trans_b || o->trans_c || o->conj_a || o->conj_b || o->iterated || o->bias ||
                      o->activation))
         return GL_FAIL(GL_BAD_VALUE, "only gl_gemm and gl_gemm_list take the options trans_b, "
@@ -91,6 +91,8 @@ typedef struct {
     int64_t count;
     double alpha, beta;
     const gl_array *operands[GL_ROLES];
+    int64_t neighbours;
+    gl_metric metric;
 } arguments;
 
 static gl_status read_request(const arguments *given, const gl_options *o, int64_t index,
@@ -107,11 +109,13 @@ static gl_status read_request(const arguments *given, const gl_options *o, int64
                       .lower = o->lower,
                       .iterated = o->iterated,
                       .activation = o->activation,
-                      .precision = o->precision};
+                      .precision = o->precision,
+                      .neighbours = given->neighbours,
+                      .metric = given->metric};
     for (gl_role role = GL_A; role < GL_ROLES; role++) {
-        const gl_array *x = role == GL_BIAS ? o->bias : given->operands[role];
+        const gl_array *x = role == GL_BIAS && o->bias ? o->bias : given->operands[role];
         const char *name = given->operation->names[role];
-        if (!x && name && role != GL_C && role != GL_BIAS)
+        if (!x && name && (role <= GL_B || role >= gl_first_result(given->operation)))
             return GL_FAIL(GL_BAD_VALUE, "%s is a null pointer", name);
         if (!x) continue;
         r->operands[role] = &tensors[role];
@@ -162,14 +166,15 @@ gl_status gl_gemm(double alpha, const gl_array *a, const gl_array *b, double bet
         return GL_FAIL(
             GL_BAD_VALUE,
             "with trans_a, trans_b, trans_c or iterated, a and b must have 2 dimensions or more");
-    return perform(&(arguments){&gl_op_matmul, 1, alpha, beta, {a, b, c, 0, out}}, options);
+    return perform(&(arguments){&gl_op_matmul, 1, alpha, beta, .operands = {a, b, c, 0, out}},
+                   options);
 }
 
 gl_status gl_gemm_list(int64_t count, double alpha, const gl_array *a, const gl_array *b,
                        double beta, const gl_array *c, const gl_array *out,
                        const gl_options *options) {
     if (count < 0) return GL_FAIL(GL_BAD_VALUE, "a list cannot have %" PRId64 " products", count);
-    arguments given = {&gl_op_gemm_list, count, alpha, beta, {a, b, c, 0, out}};
+    arguments given = {&gl_op_gemm_list, count, alpha, beta, .operands = {a, b, c, 0, out}};
     if (count <= 1) return perform(&given, options);
     gl_request *requests = reallocarray(0, (size_t)count, sizeof *requests);
     gl_tensor *tensors = reallocarray(0, (size_t)count, GL_ROLES * sizeof *tensors);
@@ -182,19 +187,32 @@ gl_status gl_gemm_list(int64_t count, double alpha, const gl_array *a, const gl_
 
 gl_status gl_syrk(double alpha, const gl_array *a, double beta, const gl_array *c,
                   const gl_array *out, const gl_options *options) {
-    return perform(&(arguments){&gl_op_syrk, 1, alpha, beta, {a, a, c, 0, out}}, options);
+    return perform(&(arguments){&gl_op_syrk, 1, alpha, beta, .operands = {a, a, c, 0, out}},
+                   options);
 }
 
 gl_status gl_herk(double alpha, const gl_array *a, double beta, const gl_array *c,
                   const gl_array *out, const gl_options *options) {
-    return perform(&(arguments){&gl_op_herk, 1, alpha, beta, {a, a, c, 0, out}}, options);
+    return perform(&(arguments){&gl_op_herk, 1, alpha, beta, .operands = {a, a, c, 0, out}},
+                   options);
 }
 
 gl_status gl_symv(double alpha, const gl_array *a, const gl_array *x, double beta,
                   const gl_array *y, const gl_array *out, const gl_options *options) {
-    return perform(&(arguments){&gl_op_symv, 1, alpha, beta, {a, x, y, 0, out}}, options);
+    return perform(&(arguments){&gl_op_symv, 1, alpha, beta, .operands = {a, x, y, 0, out}},
+                   options);
+}
+
+gl_status gl_nearest(gl_metric metric, const gl_array *queries, const gl_array *points, int64_t k,
+                     const gl_array *scores, const gl_array *indices, const gl_options *options) {
+    if ((unsigned)metric > GL_COSINE)
+        return GL_FAIL(GL_BAD_VALUE, "metric, %d, is not a gl_metric", (int)metric);
+    return perform(
+        &(arguments){&gl_op_nearest, 1, 1, 0, {queries, points, 0, scores, indices}, k, metric},
+        options);
 }
 
 gl_status gl_convert(const gl_array *x, const gl_array *out, const gl_options *options) {
-    return perform(&(arguments){&gl_op_convert, 1, 1, 0, {[GL_A] = x, [GL_OUT] = out}}, options);
+    return perform(&(arguments){&gl_op_convert, 1, 1, 0, .operands = {[GL_A] = x, [GL_OUT] = out}},
+                   options);
 }

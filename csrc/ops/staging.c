@@ -59,7 +59,7 @@ static gl_status make_copy(gl_call *call, gl_tensor *copy, const gl_tensor *orig
         release(call, copy);
         return GL_FAIL(GL_NO_MEMORY, "out of host memory");
     }
-    *staged = (gl_staged){call->staged, *original, *copy, role == GL_OUT};
+    *staged = (gl_staged){call->staged, *original, *copy, role >= gl_first_result(call->operation)};
     call->staged = staged;
     return filled ? gl_copy(queue_for(call, copy), copy, original) : GL_OK;
 }
@@ -86,7 +86,8 @@ static gl_status stage(gl_call *call, gl_tensor *t, gl_role role, int dense_axes
 
 gl_status gl_stage_operand(gl_call *call, gl_request *r, gl_role role, int dense_axes) {
     gl_tensor *t = r->operands[role], *b = r->operands[GL_B];
-    GL_TRY(stage(call, t, role, dense_axes, role != GL_OUT || r->triangle));
+    GL_TRY(
+        stage(call, t, role, dense_axes, role < gl_first_result(call->operation) || r->triangle));
     if (role == GL_A && r->symmetry) {
         bool conj = b->conj;
         *b = *t;
@@ -159,7 +160,8 @@ static gl_status stage_inputs(gl_call *call, result *results) {
 
     for (gl_request *r = call->requests; r < call->requests + call->count; r++) {
         const gl_tensor *out = r->operands[GL_OUT];
-        for (gl_role role = GL_A; role < GL_OUT && gl_tensor_size(out) > 0; role++) {
+        for (gl_role role = GL_A;
+             role < gl_first_result(call->operation) && gl_tensor_size(out) > 0; role++) {
             gl_tensor *t = r->operands[role];
             if (!t || gl_tensor_size(t) == 0) continue;
             const gl_tensor *own = role == GL_C && gl_tensors_coincide(t, out) ? out : 0;
@@ -177,10 +179,9 @@ gl_status gl_stage_call(gl_call *call) {
     if (results != &only) free(results);
     GL_TRY(status);
 
-    for (gl_request *r = call->requests; r < call->requests + call->count; r++) {
-        gl_tensor *out = r->operands[GL_OUT];
-        if (is_unreadable(call, out) && gl_tensor_size(out) > 0)
-            GL_TRY(gl_stage_operand(call, r, GL_OUT, 0));
-    }
+    for (gl_request *r = call->requests; r < call->requests + call->count; r++)
+        for (gl_role role = gl_first_result(call->operation); role < GL_ROLES; role++)
+            if (is_unreadable(call, r->operands[role]) && gl_tensor_size(r->operands[role]) > 0)
+                GL_TRY(gl_stage_operand(call, r, role, 0));
     return GL_OK;
 }

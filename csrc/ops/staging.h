@@ -4,7 +4,7 @@
 
 #include "ops/call.h"
 
-/* Points an operand at a plain copy, made now for an input; `out` is copied back at the end. Its
+/* Points an operand at a plain copy, made now for an input; a result is copied back at the end. Its
  * first `dense_axes` axes are laid out in full, and later ones stay broadcast. In a symmetric
  * product, `b` follows `a`. */
 gl_status gl_stage_operand(gl_call *call, gl_request *r, gl_role role, int dense_axes);

@@ -1,8 +1,8 @@
-"""GEMM, batched GEMM, float16 conversion and SYMV, on a GPU or the CPU.
+"""GEMM, batched GEMM, SYMV, nearest neighbours and float16 conversion, on a GPU or the CPU.
 
-The operations (`gemm`, `gemm_batched`, `matmul`, `symv`, `convert`) take NumPy, PyTorch, CuPy and
-JAX arrays as they are, and return the caller's kind. `explain` shows how a call would run. The
-submodules `blas`, `testing`, `dask`, `torch` and `jax` are imported on first use.
+The operations (`gemm`, `gemm_batched`, `matmul`, `symv`, `nearest`, `convert`) take NumPy, PyTorch,
+CuPy and JAX arrays as they are, and return the caller's kind. `explain` shows how a call would run.
+The submodules `blas`, `testing`, `dask`, `torch` and `jax` are imported on first use.
 """
 
 import atexit as _atexit
@@ -28,6 +28,7 @@ from gemmlet._native import (
     get_memory_limit,
     get_num_threads,
     matmul,
+    nearest,
     set_memory_limit,
     set_num_threads,
     symv,
@@ -64,6 +65,7 @@ __all__ = [
     "get_memory_limit",
     "get_num_threads",
     "matmul",
+    "nearest",
     "set_memory_limit",
     "set_num_threads",
     "show_config",

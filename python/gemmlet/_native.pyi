@@ -15,6 +15,7 @@ _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 _Activation: TypeAlias = Literal["relu", "gelu", "silu", "gelu_exact"] | None
 _Precision: TypeAlias = Literal["full", "ieee", "tf32", "half"]
+_Metric: TypeAlias = Literal["l2", "dot", "cosine"]
 
 xla_cpu_handler: object
 xla_cuda_handler: object
@@ -142,6 +143,16 @@ def symv(
     device: str | None = None,
     stream: _Stream = None,
 ) -> _Array: ...
+def nearest(
+    queries: _Array,
+    points: _Array,
+    k: SupportsIndex = 1,
+    *,
+    metric: _Metric = "l2",
+    device: str | None = None,
+    stream: _Stream = None,
+    kernel: str = "auto",
+) -> tuple[_Array, _Array]: ...
 def convert(
     x: _Array,
     dtype: _DType,

@@ -340,6 +340,65 @@ static void test_conversion_to_complex(void) {
     CHECK(HOLDS(y, 1, -2));
 }
 
+static double true_score(gl_metric metric, const operand *queries, int64_t i, const operand *points,
+                         int64_t j) {
+    double distance = 0, dot = 0, xx = 0, yy = 0;
+    for (int64_t l = 0; l < points->cols; l++) {
+        double x = get(queries, 0, i, l), y = get(points, 0, j, l);
+        distance += (x - y) * (x - y), dot += x * y, xx += x * x, yy += y * y;
+    }
+    return metric == GL_L2 ? distance : metric == GL_DOT || dot == 0 ? dot : dot / sqrt(xx * yy);
+}
+
+static int64_t index_at(const operand *indices, gl_dtype type, int64_t i, int64_t j) {
+    const void *at = gl_matrix_at(indices->view, 0, i, j).data;
+    return type == GL_I32 ? *(const int32_t *)at : *(const int64_t *)at;
+}
+
+static void test_nearest(gl_metric metric) {
+    int64_t q = any_side(), n = any_side(), d = any_side(), k = 1 + random_below(n);
+    operand queries = any_input(1, q, d), points = any_input(1, n, d);
+    gl_dtype sum = gl_sum_dtype(queries.view.dtype, points.view.dtype);
+    gl_dtype index_type = random_below(2) ? GL_I32 : GL_I64;
+    operand scores = poisoned(sum, (layout)random_below(OUTPUT_LAYOUTS), 1, q, k);
+    operand indices = poisoned(index_type == GL_I32 ? GL_F32 : GL_F64,
+                               (layout)random_below(OUTPUT_LAYOUTS), 1, q, k);
+    gl_array x[] = {without_batch(&queries), without_batch(&points), without_batch(&scores),
+                    without_batch(&indices)};
+    x[3].dtype = index_type;
+    CHECK(gl_nearest(metric, &x[0], &x[1], k, &x[2], &x[3], NULL) == GL_OK);
+
+    double sign = metric == GL_L2 ? 1 : -1, slack = (double)d * (sum == GL_F64 ? 1e-13 : 1e-5);
+    for (int64_t i = 0; i < q; i++) {
+        uint64_t chosen = 0;
+        for (int64_t j = 0; j < k; j++) {
+            int64_t index = index_at(&indices, index_type, i, j);
+            double score = get(&scores, 0, i, j);
+            bool is_new = index >= 0 && index < n && !(chosen >> index & 1);
+            CHECK(is_new && fabs(score - true_score(metric, &queries, i, &points, index)) <= slack);
+            CHECK(j == 0 || sign * score >= sign * get(&scores, 0, i, j - 1));
+            if (is_new) chosen |= (uint64_t)1 << index;
+        }
+        for (int64_t j = 0; j < n; j++)
+            CHECK(chosen >> j & 1 || sign * true_score(metric, &queries, i, &points, j) >=
+                                         sign * get(&scores, 0, i, k - 1) - slack);
+    }
+    CHECK(wipe(&scores) && wipe(&indices));
+    free(queries.memory), free(points.memory), free(scores.memory), free(indices.memory);
+}
+
+static void test_nearest_to_a_vector_with_unaligned_results(void) {
+    float query[] = {3}, points[] = {0, 4, 9, 2, 3}, scores[3];
+    int64_t indices[3];
+    _Alignas(8) char bytes[1 + sizeof scores + sizeof indices];
+    gl_array found = {bytes + 1 + sizeof scores, GL_I64, 1, .shape = {3}};
+    CHECK(gl_nearest(GL_L2, F32(query, 1, 1), F32(points, 2, 5, 1), 3, F32(bytes + 1, 1, 3), &found,
+                     NULL) == GL_OK);
+    memcpy(scores, bytes + 1, sizeof scores);
+    memcpy(indices, found.data, sizeof indices);
+    CHECK(HOLDS(scores, 0, 1, 1) && indices[0] == 4 && indices[1] == 1 && indices[2] == 3);
+}
+
 static void test_overlap(void) {
     float x[] = {1, 2, 3, 4};
     gl_array *square = F32(x, 2, 2, 2);
@@ -356,6 +415,8 @@ int main(void) {
         test_gemm(), test_gemm_list(), test_symv(), test_convert();
     for (int round = 0; round < 150; round++)
         test_complex_gemm(), test_update(false), test_update(true);
+    for (int round = 0; round < 150; round++) test_nearest((gl_metric)(round % 3));
+    test_nearest_to_a_vector_with_unaligned_results();
     test_integers();
     test_conversion_to_complex();
     test_dense_layouts();

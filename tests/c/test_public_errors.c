@@ -7,7 +7,7 @@ static const float ones[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 static float results[32];
 
 /* Good arguments for every operation, which each case spoils. A list has two products. */
-static gl_array a[2], b[2], c[2], out[2];
+static gl_array a[2], b[2], c[2], out[2], indices;
 static gl_options o;
 
 static void reset(void) {
@@ -15,6 +15,7 @@ static void reset(void) {
         a[i] = b[i] = c[i] = out[i] = (gl_array){ones, GL_F32, 2, .shape = {3, 3}};
         out[i].data = results + 16 * i;
     }
+    indices = out[1], indices.dtype = GL_I32;
     o = (gl_options){0};
     memset(results, 0, sizeof results);
 }
@@ -30,6 +31,7 @@ static gl_status list(void) { return gl_gemm_list(2, 1, a, b, 1, c, out, &o); }
 static gl_status symv(void) { return gl_symv(1, a, b, 1, c, out, &o); }
 static gl_status syrk(void) { return gl_syrk(1, a, 1, c, out, &o); }
 static gl_status herk(void) { return gl_herk(1, a, 1, c, out, &o); }
+static gl_status nearest(void) { return gl_nearest(GL_DOT, a, b, 3, out, &indices, &o); }
 static gl_status convert(void) { return gl_convert(a, out, &o); }
 
 static void expect(gl_status wanted, const char *words, gl_status got, int line) {
@@ -60,7 +62,7 @@ static void test_array(gl_status (*call)(void), gl_array *x) {
     BAD_VALUE("dimensions", x->ndim = GL_MAX_DIMS + 1, call());
     BAD_VALUE("negative", x->shape[0] = -3, call());
     BAD_VALUE("", x->shape[0] = x->shape[1] = INT64_MAX, call());
-    BAD_VALUE("shape", x->shape[0] = 2, call());
+    BAD_VALUE(call == nearest && x == b ? "2 points" : "shape", x->shape[0] = 2, call());
     BAD_VALUE("GL_STRIDED", x->strides[0] = 3, call());
     BAD_VALUE("overflow", set_strides(x, INT64_MAX, 1), call());
     BAD_VALUE("", set_strides(x, INT64_MAX / 4, 1), call());
@@ -78,7 +80,7 @@ static void test_operation(gl_status (*call)(void)) {
     reset();
     int last = call == list;
     test_array(call, &a[last]), test_array(call, &out[last]);
-    if (call != convert) test_array(call, &c[last]);
+    if (call != convert && call != nearest) test_array(call, &c[last]);
     if (call != convert && call != syrk && call != herk) test_array(call, &b[last]);
 
     BAD_VALUE("overlap", set_strides(&out[last], 0, 1), call());
@@ -98,7 +100,8 @@ static void test_operation(gl_status (*call)(void)) {
 /* NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange) */
 
 static void test_options_of_other_operations(gl_status (*call)(void)) {
-    if (call == gemm || call == list || call == convert) BAD_VALUE("lower", o.lower = true, call());
+    if (call == gemm || call == list || call == convert || call == nearest)
+        BAD_VALUE("lower", o.lower = true, call());
     if (call == gemm || call == list) return;
     BAD_VALUE("trans_b", o.trans_b = true, call());
     BAD_VALUE("trans_c", o.trans_c = true, call());
@@ -157,6 +160,27 @@ static void test_rules_of_each_operation(void) {
     BAD_TYPE("int64", a->dtype = GL_I64, a->shape[0] = 1, out->dtype = GL_I32, convert());
 }
 
+static void test_rules_of_nearest(void) {
+    BAD_VALUE("queries is a null", gl_nearest(GL_L2, NULL, b, 3, out, &indices, NULL));
+    BAD_VALUE("points is a null", gl_nearest(GL_L2, a, NULL, 3, out, &indices, NULL));
+    BAD_VALUE("scores is a null", gl_nearest(GL_L2, a, b, 3, NULL, &indices, NULL));
+    BAD_VALUE("indices is a null", gl_nearest(GL_L2, a, b, 3, out, NULL, NULL));
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange) */
+    BAD_VALUE("gl_metric", gl_nearest((gl_metric)3, a, b, 3, out, &indices, NULL));
+    BAD_VALUE("k is 0", gl_nearest(GL_L2, a, b, 0, out, &indices, NULL));
+    BAD_VALUE("only 3 points", gl_nearest(GL_L2, a, b, 4, out, &indices, NULL));
+    BAD_VALUE("scores has shape", gl_nearest(GL_L2, a, b, 2, out, &indices, NULL));
+    BAD_VALUE("indices has shape", indices.shape[1] = 2, nearest());
+    BAD_VALUE("indices overlaps itself", set_strides(&indices, 0, 1), nearest());
+    BAD_VALUE("indices overlaps scores", indices.data = results + 8, nearest());
+    BAD_VALUE("scores overlaps queries", a->data = results, nearest());
+    BAD_VALUE("indices overlaps points", b->data = results + 16, nearest());
+    BAD_VALUE("int32", b->shape[0] = (int64_t)1 << 31, set_strides(b, 0, 1), nearest());
+    BAD_TYPE("real", make_complex(b), nearest());
+    BAD_TYPE("must be float64", a->dtype = GL_F64, set_strides(a, 0, 0), nearest());
+    BAD_TYPE("int64 or int32", indices.dtype = GL_F32, nearest());
+}
+
 static void test_settings(void) {
     int64_t bytes = 7;
     BAD_VALUE("thread", gl_set_num_threads(-1));
@@ -170,13 +194,14 @@ static void test_settings(void) {
 }
 
 int main(void) {
-    gl_status (*const calls[])(void) = {gemm, list, symv, syrk, herk, convert};
+    gl_status (*const calls[])(void) = {gemm, list, symv, syrk, herk, nearest, convert};
     reset();
-    for (int i = 0; i < 6; i++)
+    for (int i = 0; i < 7; i++)
         test_operation(calls[i]), test_options_of_other_operations(calls[i]);
     test_missing_operands();
     test_rules_of_each_operation();
     test_complex_needs_a_complex_result();
+    test_rules_of_nearest();
     test_settings();
     return check_result();
 }

@@ -13,6 +13,10 @@ def check_holds(dtype: str) -> None:
         )
 
 
+def index_dtype() -> str:
+    return "int64" if jax.config.jax_enable_x64 else "int32"
+
+
 def empty_like(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """A GPU result is written into memory of XLA's own.
 
