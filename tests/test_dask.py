@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gemmlet as gl
+from operands import integers
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -18,9 +19,17 @@ def normal(shape, dtype="float32"):
     return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
+def assert_same_search(lazy, expected):
+    for array, result, wanted in zip(lazy, da.compute(*lazy), expected, strict=True):
+        assert (array.shape, array.dtype) == (wanted.shape, wanted.dtype)
+        assert_array_equal(result, wanted, strict=True)
+
+
 def test_on_a_cluster_of_two_processes():
     a, b = normal((300, 500)), normal((500, 200))
+    queries, points = integers((10, 3)), integers((500, 3), seed=1)
     product = gl.dask.matmul(da.from_array(a, (100, 130)), da.from_array(b, (70, 64)))
+    search = gl.dask.nearest(da.from_array(queries, 4), da.from_array(points, 70), 9)
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -28,6 +37,7 @@ def test_on_a_cluster_of_two_processes():
         distributed.Client(cluster) as client,
     ):
         result = product.compute()
+        assert_same_search(search, gl.nearest(queries, points, 9))
         pids = client.run(os.getpid).values()
         tasks = client.run(lambda dask_worker: dask_worker.state.executed_count).values()
     gl.testing.assert_gemm_close(result, a, b)
@@ -122,3 +132,56 @@ def test_bad_arguments_are_refused_before_anything_is_computed():
 def test_a_dask_array_is_not_silently_computed_whole():
     with pytest.raises(TypeError, match=r"gl\.dask\.matmul"):
         gl.matmul(da.ones((4, 4)), np.ones((4, 4)))
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot"])
+@pytest.mark.parametrize(
+    ("chunks", "k"),
+    [(-1, 5), ((64, 2), 1), ((3, 4), 20), (((1, 0, 150, 49), 1), 60), (37, 200)],
+)
+def test_a_search_keeps_the_order_of_ties_infinities_and_nan(metric, chunks, k):
+    queries, points = integers((7, 4)), integers((200, 4), seed=1)
+    queries[3, 0] = points[::9, 1] = np.nan
+    points[5::31, 2] = np.inf
+    lazy = gl.dask.nearest(
+        da.from_array(queries, 3), da.from_array(points, chunks), k, metric=metric
+    )
+    assert lazy[0].chunks == lazy[1].chunks == ((3, 3, 1), (k,))
+    assert_same_search(lazy, gl.nearest(queries, points, k, metric=metric))
+
+
+def test_a_search_by_cosine():
+    queries, points = normal((5, 8)), normal((90, 8))
+    lazy = gl.dask.nearest(queries, da.from_array(points, 7), 10, metric="cosine")
+    scores, indices = gl.nearest(queries, points, 10, metric="cosine")
+    assert_array_equal(lazy[1].compute(), indices)
+    np.testing.assert_allclose(lazy[0].compute(), scores, rtol=0, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "query_type", "point_type"),
+    [
+        ((6,), "float16", "float16"),
+        ((2, 6), ml_dtypes.bfloat16, "float16"),
+        ((0, 6), "float32", "float64"),
+        ((2, 0), "float64", "float32"),
+    ],
+)
+def test_a_search_has_the_shapes_and_types_of_nearest(shape, query_type, point_type):
+    queries, points = integers(shape, query_type), integers((30, shape[-1]), point_type, 1)
+    lazy = gl.dask.nearest(queries, da.from_array(points, 4), np.int8(6))
+    assert_same_search(lazy, gl.nearest(queries, points, 6))
+
+
+def test_a_bad_search_is_refused_before_anything_is_computed():
+    points = da.ones((4, 3), chunks=2)
+    with pytest.raises(ValueError, match=r"\(4, 2\) and \(4, 3\)"):
+        gl.dask.nearest(points[:, :2], points)
+    with pytest.raises(ValueError, match="only 4 points"):
+        gl.dask.nearest(points, points, 5)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        gl.dask.nearest(points, points[points[:, 0] > 0])
+    with pytest.raises(ValueError, match="metric"):
+        gl.dask.nearest(points, points, metric="l1")
+    with pytest.raises(TypeError, match="int64"):
+        gl.dask.nearest(points, points.astype("int64"))

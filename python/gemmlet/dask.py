@@ -1,8 +1,9 @@
-"""Products of Dask arrays: Dask schedules the blocks and gemmlet multiplies them."""
+"""Products and searches of Dask arrays: Dask schedules the blocks and gemmlet computes them."""
 
 import math
+import operator
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
@@ -17,15 +18,23 @@ except ImportError as error:
         'gemmlet.dask needs Dask: pip install "gemmlet[dask]"', name="dask"
     ) from error
 
-__all__ = ["matmul"]
+__all__ = ["matmul", "nearest"]
 
 _Precision = Literal["full", "ieee", "tf32", "half"]
+_Metric = Literal["l2", "dot", "cosine"]
+
+
+def _device() -> str:
+    """Asked on the worker, which need not have the client's devices."""
+    return "cuda" if len(gl.devices()) > 1 else "cpu"
+
+
+def _sum_dtype(*dtypes: Any) -> str:
+    return str(np.result_type(*(np.promote_types(dtype, "f4") for dtype in dtypes)).name)
 
 
 def _block_product(a: Any, b: Any, sum_dtype: str, precision: _Precision) -> Any:
-    # Asked on the worker, which need not have the client's devices.
-    device = "cuda" if len(gl.devices()) > 1 else "cpu"
-    return gl.gemm(a, b, out_dtype=sum_dtype, precision=precision, device=device)[:, None, :]
+    return gl.gemm(a, b, out_dtype=sum_dtype, precision=precision, device=_device())[:, None, :]
 
 
 def _rounded(block: Any, result_dtype: str) -> Any:
@@ -80,7 +89,7 @@ def matmul(a: Any, b: Any, /, *, out_dtype: Any = None, precision: _Precision = 
     # An empty product gives the result's type, and refuses bad types and options before any task.
     empties = np.empty((0, 0), a.dtype), np.empty((0, 0), b.dtype)
     dtype = gl.gemm(*empties, out_dtype=out_dtype, precision=precision, device="cpu").dtype
-    sum_dtype = np.result_type(*(np.promote_types(t, "f4") for t in (a.dtype, b.dtype, dtype))).name
+    sum_dtype = _sum_dtype(a.dtype, b.dtype, dtype)
 
     partial_products = da.blockwise(
         partial(_block_product, sum_dtype=sum_dtype, precision=precision),
@@ -98,3 +107,61 @@ def matmul(a: Any, b: Any, /, *, out_dtype: Any = None, precision: _Precision = 
     if dtype == total.dtype:
         return total
     return total.map_blocks(_rounded, dtype.name, meta=meta_from_array(total, dtype=dtype))
+
+
+def _block_search(queries: Any, points: Any, first: Any, k: int, metric: _Metric) -> Any:
+    """Pairs of a score and an index, in float64, which holds both exactly."""
+    if len(points) == 0:
+        return np.empty((len(queries), 0, 2), like=queries)
+    scores, indices = gl.nearest(
+        queries, points, min(k, len(points)), metric=metric, device=_device()
+    )
+    return np.stack([scores, indices + first.item()], axis=2)
+
+
+def _best(pairs: Any, k: int, metric: _Metric, **_: Any) -> Any:
+    """Blocks are joined in the order of their points, so a stable sort leaves ties by index."""
+    keys = pairs[:, :, :1] if metric == "l2" else -pairs[:, :, :1]
+    return np.take_along_axis(pairs, np.argsort(keys, axis=1, kind="stable")[:, :k], axis=1)
+
+
+def nearest(
+    queries: Any, points: Any, k: SupportsIndex = 1, *, metric: _Metric = "l2"
+) -> tuple[Any, Any]:
+    """Return the lazy scores and indices of `gl.nearest`, for Dask arrays or what Dask can wrap.
+
+    Each worker searches a chunk of points for a chunk of queries, on its current GPU, or on its CPU
+    if it has none. The best of each are merged in the order of `gl.nearest`. Compute both results
+    in one call of `dask.compute`, or the search runs twice.
+    """
+    queries, points = da.asarray(queries), da.asarray(points)
+    if math.isnan(queries.size + points.size):
+        raise ValueError("the lengths of some chunks are unknown: call compute_chunk_sizes()")
+    # This refuses bad shapes, types and options before any task.
+    stand_ins = (np.broadcast_to(np.empty((), x.dtype), x.shape) for x in (queries, points))
+    gl.explain(gl.nearest, *stand_ins, k, metric=metric, device="cpu")
+    k = operator.index(k)
+
+    firsts = np.cumsum((0, *points.chunks[0][:-1]))
+    meta = meta_from_array(queries, ndim=3, dtype="float64")
+    pairs = da.blockwise(
+        partial(_block_search, k=k, metric=metric),
+        "qnp",
+        *(da.atleast_2d(queries).rechunk({1: -1}), "qd"),
+        *(points.rechunk({1: -1}), "nd"),
+        *(da.from_array(firsts, 1), "n"),
+        new_axes={"p": 2},
+        adjust_chunks={"n": tuple(min(k, length) for length in points.chunks[0])},
+        align_arrays=False,
+        concatenate=True,
+        meta=meta,
+        token="gemmlet-nearest",
+    )
+    best = partial(_best, k=k, metric=metric)
+    pairs = da.reduction(
+        pairs, best, best, axis=1, keepdims=True, dtype="float64", output_size=k, meta=meta
+    )
+    if queries.ndim == 1:
+        pairs = pairs[0]
+    scores, indices = pairs[..., 0], pairs[..., 1]
+    return scores.astype(_sum_dtype(queries.dtype, points.dtype)), indices.astype("int64")

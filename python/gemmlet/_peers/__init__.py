@@ -40,7 +40,10 @@ def kind_of(cls: type, name: str) -> int:
     if cls is type(None):
         raise TypeError(f"{name} must be an array, not None")
     if _is(cls, "dask.array", "Array"):
-        raise TypeError(f"{name} is a Dask array; use gl.dask.matmul, or pass {name}.compute()")
+        raise TypeError(
+            f"{name} is a Dask array; use gl.dask.matmul or gl.dask.nearest, "
+            f"or pass {name}.compute()"
+        )
     if _is(cls, "jax.core", "Tracer"):
         raise TypeError(
             f"{name} is a JAX tracer, as under jit, grad or vmap, and has no values yet; "
