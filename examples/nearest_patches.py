@@ -1,7 +1,7 @@
-"""Nearest neighbours among the 8x8 patches of scikit-learn's sample photographs, on every device.
+"""Nearest neighbours and a k-means step among 8x8 patches of photographs, on every device.
 
-Patches are stored as float16, and each tile of squared distances comes from one `gemm` call.
-The photographs are by danielbuechele and vultilion, under CC BY 2.0. Needs scikit-learn and Pillow.
+The photographs are scikit-learn's samples, by danielbuechele and vultilion, under CC BY 2.0.
+Needs scikit-learn and Pillow.
 """
 
 import time
@@ -15,67 +15,57 @@ import gemmlet as gl
 
 SIDE = 8
 NEIGHBOURS = 5
-TILE = 16384
+CLUSTERS = 64
 
 
 def patches(start, step):
-    """One row for each patch. Pixels become -128 to 127, which float16 holds exactly."""
+    """One row for each patch, in float16, which holds pixels exactly."""
     rows = []
     for photo in load_sample_images().images:
         windows = sliding_window_view(photo, (SIDE, SIDE), axis=(0, 1))[start::step, start::step]
         rows.append(windows.reshape(-1, 3 * SIDE * SIDE))
-    return gl.to_half(np.concatenate(rows).astype(np.float32) - 128)
+    return gl.to_half(np.concatenate(rows).astype(np.float32))
 
 
-def squared_norms(x):
-    """|x|² of each row in float32, as a batch of row-times-column products."""
-    rows = x.reshape(len(x), 1, -1)
-    return gl.gemm_batched(rows, rows, trans_b=True, out_dtype="float32").reshape(-1)
+def k_means_step(points, centres, device):
+    """Returns each point's squared distance and label, and the centres moved to their means."""
+    distances, labels = gl.nearest(points, centres, device=device)
+    moved = centres.astype(np.float32)
+    for label in np.unique(labels):
+        moved[label] = points[labels[:, 0] == label].mean(axis=0, dtype=np.float64)
+    return distances, labels, moved
 
 
-def search(queries, database, device):
-    """The squared distances and indices of each query's neighbours, nearest first."""
-    q, x = gl.asarray(queries, device=device), gl.asarray(database, device=device)
-    qq, xx = squared_norms(q).reshape(-1, 1), squared_norms(x)
-    distances, indices = [], []
-    for start in range(0, len(x), TILE):
-        tile = slice(start, start + TILE)
-        # |q - x|² = |q|² - 2 q·x + |x|²
-        squares = gl.gemm(
-            q,
-            x[tile],
-            qq,
-            alpha=-2,
-            trans_b=True,
-            bias=xx[tile],
-            activation="relu",
-            out_dtype="float32",
-        ).numpy()
-        best = np.argpartition(squares, min(NEIGHBOURS, squares.shape[1]) - 1)[:, :NEIGHBOURS]
-        distances.append(np.take_along_axis(squares, best, axis=1))
-        indices.append(start + best)
-    distances, indices = np.hstack(distances), np.hstack(indices)
-    best = np.argsort(distances)[:, :NEIGHBOURS]
-    return np.take_along_axis(distances, best, axis=1), np.take_along_axis(indices, best, axis=1)
+def check(queries, points, distances, indices):
+    """Every sum here is an integer below 2^24, so float32 makes no error at all."""
+    queries, points = queries.astype(np.float64), points.astype(np.float64)
+    model = NearestNeighbors(n_neighbors=indices.shape[1], algorithm="brute", metric="sqeuclidean")
+    expected = model.fit(points).kneighbors(queries)[0]
+    np.testing.assert_array_equal(distances, expected)
+    # Patches can tie, so indices are judged by how far away they really are.
+    np.testing.assert_array_equal(((queries[:, None] - points[indices]) ** 2).sum(-1), expected)
 
 
 def main(devices, step=2):
     database, queries = patches(0, step), patches(1, 24 * step)
+    centres = database[np.random.default_rng(0).choice(len(database), CLUSTERS, replace=False)]
     print(f"{len(queries)} queries among {len(database)} patches")
-    exact_database, exact_queries = database.astype(np.float64), queries.astype(np.float64)
-    model = NearestNeighbors(n_neighbors=NEIGHBOURS, algorithm="brute").fit(exact_database)
-    expected = model.kneighbors(exact_queries)[0] ** 2
 
     for device in devices:
         start = time.perf_counter()
-        distances, indices = search(queries, database, device)
+        distances, indices = gl.nearest(queries, database, NEIGHBOURS, device=device)
         seconds = time.perf_counter() - start
-        # Patches can tie, so indices are judged by how far away they really are. Every sum here
-        # is an integer below 2^24, so float32 makes no error at all.
-        actual = ((exact_queries[:, None] - exact_database[indices]) ** 2).sum(axis=-1)
-        np.testing.assert_array_equal(distances, expected.round())
-        np.testing.assert_array_equal(actual, expected.round())
+        check(queries, database, distances, indices)
         print(f"{device}: the same neighbours as scikit-learn, in {seconds:.2f} s")
+
+        before, labels, moved = k_means_step(database, centres, device)
+        check(database, centres, before, labels)
+        after = gl.nearest(database, moved, device=device)[0]
+        assert after.mean() < before.mean()
+        print(
+            f"{device}: a k-means step with {CLUSTERS} centres takes the mean squared distance "
+            f"from {before.mean():.0f} to {after.mean():.0f}"
+        )
 
 
 if __name__ == "__main__":
