@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gemmlet._bench.arenas import Arena, gpu_arrays, host_arrays_on_gpu
 from gemmlet._bench.runner import Section
+from gemmlet._bench.searches import growth, search
 from gemmlet._bench.structured import gate, gram
 from gemmlet._bench.workloads import (
     Row,
@@ -30,6 +31,7 @@ LAYOUTS = ("NN", "NT", "TN", "TT")
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 CONVERSIONS = ("to_half", "from_half")
+MILLION = 1_000_000
 AT_MOST_5_PERCENT_SLOWER = 1 / 1.05
 
 
@@ -260,6 +262,34 @@ def symmetric_products() -> Iterator[Row]:
         yield row.bar(cuBLAS=AT_MOST_5_PERCENT_SLOWER)
 
 
+def searches() -> Iterator[Row]:
+    usual = (10_000, MILLION, 128)
+    for kind in ("normal", "clustered"):
+        yield search(*usual, 10, kind).bar(PyTorch=10).chart(kind == "normal")
+        yield search(*usual, 100, kind).bar(PyTorch=7)
+        yield search(4096, MILLION, 768, 10, kind).bar(PyTorch=8)
+        yield search(MILLION, 4096, 128, 1, kind).bar(PyTorch=6).chart(kind == "normal")
+        yield search(16, MILLION, 768, 10, kind).bar(PyTorch=1.25)
+    for kind in ("all ties", "far tight clusters", "sorted"):
+        yield search(*usual, 10, kind).bar(PyTorch=0.8)
+    yield search(*usual, 10, metric="dot").bar(PyTorch=10)
+    yield search(*usual, 10, metric="cosine").bar(PyTorch=10)
+    yield search(*usual, 10, from_host=True).bar(PyTorch=3)
+    yield growth(10_000, 10 * MILLION, 128, 10).bar(tenths=0.9)
+
+
+def search_sweep() -> Iterator[Row]:
+    rng = random.Random(7)
+    for _ in range(16):
+        n, d = round(2 ** rng.uniform(10, 20)), round(2 ** rng.uniform(2, 9))
+        q, k = math.ceil(2 ** rng.uniform(20, 28) / n), rng.choice((1, 1, 5, 10, 32, 100, 500))
+        kind, metric = (
+            rng.choice(("normal", "clustered")),
+            rng.choice(("l2", "l2", "dot", "cosine")),
+        )
+        yield search(q, n, d, k, kind, metric).bar(PyTorch=AT_MOST_5_PERCENT_SLOWER)
+
+
 def calls() -> Iterator[Row]:
     yield one_call(16, "PyTorch").bar(PyTorch=1.4).chart()
     yield one_call(16, "CuPy").bar(CuPy=1.8)
@@ -330,6 +360,11 @@ def cpu_complex_and_symmetric() -> Iterator[Row]:
     yield gram(1024, 1024, "complex64").bar(NumPy=0.85)
 
 
+def cpu_searches() -> Iterator[Row]:
+    for kind in ("normal", "clustered"):
+        yield search(1000, 100_000, 128, 10, kind).bar(**{"scikit-learn": 1, "faiss": 1})
+
+
 def _sweep(title: str, rows: Iterator[Row]) -> Section:
     return Section(title, gpu_arrays, list(rows), effort=0.5, swept=True)
 
@@ -353,6 +388,10 @@ GROUPS = {
         _sweep("Random complex shapes", complex_sweep()),
     ],
     "symmetric": [Section("Symmetric products", gpu_arrays, list(symmetric_products()))],
+    "nearest": [
+        Section("Nearest neighbours", gpu_arrays, list(searches())),
+        _sweep("Random searches", search_sweep()),
+    ],
     "python": [
         Section("The cost of a call", gpu_arrays, list(calls())),
         Section("Host arrays through the GPU", host_arrays_on_gpu, list(round_trips())),
@@ -361,5 +400,6 @@ GROUPS = {
     "cpu": [
         Section("CPU", Arena, list(cpu())),
         Section("CPU, complex and symmetric", Arena, list(cpu_complex_and_symmetric())),
+        Section("CPU, nearest neighbours", Arena, list(cpu_searches())),
     ],
 }

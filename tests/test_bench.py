@@ -11,7 +11,7 @@ import pytest
 
 import gemmlet as gl
 from gemmlet.__main__ import main
-from gemmlet._bench import structured, workloads
+from gemmlet._bench import peers, searches, structured, workloads
 from gemmlet._bench.arenas import Arena, TensorArena, gpu_arrays
 from gemmlet._bench.results import Result
 from gemmlet._bench.runner import Section, run
@@ -31,6 +31,14 @@ SMALL_ROWS = [
     workloads.symv(70, lower=True, layout="T"),
     workloads.half_conversion("from_half", 1000, (1, 3)),
     workloads.transposed_to_half(30, 50),
+]
+SMALL_SEARCHES = [
+    searches.search(40, 900, 24, 5),
+    searches.search(40, 900, 24, 1, "all ties"),
+    searches.search(40, 900, 24, 5, "sorted", from_host=True),
+    searches.search(7, 900, 24, 5, "clustered", "dot"),
+    searches.search(7, 900, 24, 1, metric="cosine"),
+    searches.growth(40, 900, 24, 5),
 ]
 
 
@@ -149,6 +157,47 @@ def test_checks_want_infinities_where_they_belong(wrong):
     assert trial.check(out) <= 1
     out[0, 0] = wrong
     assert not trial.check(out) <= 1
+
+
+def test_every_search_passes_the_checks(device, request):
+    if device == "cuda":
+        request.getfixturevalue("torch")
+    far = searches.search(40, 900, 24, 5, "far tight clusters")
+    *results, cancelled = results_of(
+        [*SMALL_SEARCHES, far], Arena if device == "cpu" else gpu_arrays
+    )
+    for result in results:
+        assert (result.failure, result.notes) == ("", []), result.name
+        assert len(result.seconds) >= 2 or (device == "cpu" and "for 7" in result.name)
+    # A peer that expands the square is wrong here, but its time is still wanted.
+    assert not cancelled.failure and len(cancelled.seconds) >= 2
+
+
+@pytest.mark.parametrize("k", [1, 5])
+@pytest.mark.parametrize("metric", ["l2", "dot", "cosine"])
+def test_pytorch_merges_its_blocks(torch, device, monkeypatch, metric, k):
+    monkeypatch.setattr(peers, "_BLOCK_POINTS", 299)
+    monkeypatch.setattr(peers, "_BLOCK_SCORES", 5000)
+    trial = searches.search(40, 900, 24, k, metric=metric).build(Arena())
+    assert trial.check(peers.torch_search(*trial.ours.args, metric, device)["PyTorch"]()) <= 1
+
+
+@pytest.mark.parametrize("metric", ["l2", "dot", "cosine"])
+def test_checks_catch_one_wrong_neighbour(metric):
+    trial = searches.search(40, 900, 24, 5, metric=metric).build(Arena())
+    scores, indices = gl.nearest(*trial.ours.args[:2], 6, metric=metric)
+
+    def error(row, score, index):
+        result = scores[:, :5].copy(), indices[:, :5].copy()
+        result[0][row, -1], result[1][row, -1] = score, index
+        return trial.check(result)
+
+    assert error(-1, scores[-1, 4], indices[-1, 4]) <= 1
+    assert error(-1, scores[-1, 4] * 1.0001, indices[-1, 4]) > 1
+    assert error(-1, scores[-1, 5], indices[-1, 5]) > 1
+    assert error(-1, scores[-1, 3], indices[-1, 3]) > 1
+    assert error(20, np.nan, indices[20, 4]) > 1
+    assert error(20, scores[20, 4], 900) > 1
 
 
 def test_a_failure_does_not_stop_later_rows():

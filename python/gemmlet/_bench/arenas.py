@@ -11,7 +11,7 @@ import gemmlet as gl
 
 from . import peers
 from .clocks import Call, EventClock, wall_clock
-from .peers import Peers
+from .peers import Metric, Peers
 
 Shape = tuple[int, ...]
 
@@ -89,6 +89,9 @@ class Arena:
             return out
 
         return {"NumPy": convert}
+
+    def search_peers(self, queries: Any, points: Any, k: int, metric: Metric) -> Peers:
+        return peers.cpu_searches(queries, points, k) if metric == "l2" else {}
 
     def floor(self, nbytes: int) -> Peers:
         """An elementwise sum of two arrays that moves `nbytes` in all."""
@@ -177,6 +180,9 @@ class TorchArena(Arena):
 
     def convert_peers(self, x: Any, out: Any) -> Peers:
         return {"PyTorch": partial(out.copy_, x), **peers.cupy_convert(x, out)}
+
+    def search_peers(self, queries: Any, points: Any, k: int, metric: Metric) -> Peers:
+        return peers.torch_search(queries, points, k, metric, self.device)
 
     def read_floor(self, nbytes: int) -> Peers:
         return {"floor": self.random((nbytes // 4,), "float32").sum}

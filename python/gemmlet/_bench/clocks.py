@@ -19,7 +19,7 @@ EVENT_SECONDS = 0.03  # for each contender
 WALL_ROUNDS = 3
 WALL_SECONDS = 0.15
 FLUSH_BYTES = 1 << 30
-BLAS_USERS = ("NumPy", "SciPy")
+BLAS_USERS = ("NumPy", "SciPy", "scikit-learn", "faiss")
 BLAS_SPIN_SECONDS = 0.12
 
 

@@ -3,18 +3,20 @@
 import ctypes
 import importlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import gemmlet as gl
 
 Peers = dict[str, Callable[[], Any]]
+Metric = Literal["l2", "dot", "cosine"]
 
 _CUBLAS_LOWER, _CUBLAS_UPPER = 0, 1
 _PINNED_BYTES = 64 << 20
+_BLOCK_SCORES, _BLOCK_POINTS = 1 << 30, 1 << 20  # the most in a block of PyTorch's search
 
 
 def optional(name: str) -> Any:
@@ -115,3 +117,77 @@ def pcie_transfer(nbytes: int) -> Peers:
         torch.cuda.synchronize()
 
     return _if_installed("torch", {"PCIe": transfer})
+
+
+def cpu_searches(queries: Any, points: Any, k: int) -> Peers:
+    """By squared distance. Building an index is not timed."""
+
+    @cache
+    def model() -> Any:
+        brute = optional("sklearn.neighbors").NearestNeighbors
+        return brute(n_neighbors=k, algorithm="brute", metric="sqeuclidean").fit(points)
+
+    @cache
+    def index() -> Any:
+        flat = optional("faiss").IndexFlatL2(points.shape[1])
+        flat.add(points)
+        return flat
+
+    return {
+        **_if_installed("sklearn", {"scikit-learn": lambda: model().kneighbors(queries)}),
+        **_if_installed("faiss", {"faiss": lambda: index().search(queries, k)}),
+    }
+
+
+def torch_search(queries: Any, points: Any, k: int, metric: Metric, device: str) -> Peers:
+    """`addmm` and `topk` in blocks. The points' norms are not timed: an index keeps them."""
+    import torch
+
+    there = partial(torch.as_tensor, device=device)
+    norms = torch.linalg.vector_norm(there(points), dim=1)
+    squares = norms * norms
+    if metric == "cosine":
+        points = there(points) / norms[:, None]
+
+    def best(scores: Any) -> Any:
+        if k == 1:
+            return (torch.min if metric == "l2" else torch.max)(scores, 1, keepdim=True)
+        return scores.topk(min(k, scores.shape[1]), largest=metric != "l2")
+
+    def search_block(q: Any, x: Any) -> tuple[Any, Any]:
+        found = []
+        for start in range(0, len(x), _BLOCK_POINTS):
+            part = slice(start, start + _BLOCK_POINTS)
+            if metric == "l2":
+                scores, indices = best(torch.addmm(squares[part], q, x[part].T, alpha=-2))
+            else:
+                scores, indices = best(q @ x[part].T)
+            found.append((scores, indices + start if start else indices))
+        if len(found) > 1:
+            scores, indices = _joined(found, 1)
+            scores, places = best(scores)
+            indices = indices.gather(1, places)
+        return scores, indices
+
+    def search() -> tuple[Any, Any]:
+        q, x = there(queries), there(points)
+        if metric == "cosine":
+            q = torch.nn.functional.normalize(q)
+        blocks = q.split(_BLOCK_SCORES // min(len(x), _BLOCK_POINTS))
+        scores, indices = _joined([search_block(block, x) for block in blocks], 0)
+        if metric == "l2":
+            scores += (q * q).sum(1, keepdim=True)
+        if isinstance(queries, np.ndarray):
+            return scores.cpu().numpy(), indices.cpu().numpy()
+        return scores, indices
+
+    return {"PyTorch": search}
+
+
+def _joined(results: list[tuple[Any, Any]], axis: int) -> tuple[Any, Any]:
+    import torch
+
+    if len(results) == 1:
+        return results[0]
+    scores, indices = zip(*results, strict=True)
+    return torch.cat(scores, axis), torch.cat(indices, axis)

@@ -32,7 +32,7 @@ class DeviceLost(Exception):
 
 
 def library_versions() -> dict[str, str]:
-    names = ("gemmlet", "numpy", "scipy", "torch", "cupy")
+    names = ("gemmlet", "numpy", "scipy", "sklearn", "faiss", "torch", "cupy")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
     return {name: str(version) for name, version in versions.items() if version}
 

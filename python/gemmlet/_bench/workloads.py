@@ -53,18 +53,18 @@ class Row:
         return replace(self, charted=charted)
 
 
-def _length(count: int) -> str:
+def length_name(count: int) -> str:
     return (
         f"2^{count.bit_length() - 1}" if count >= 1 << 20 and count.bit_count() == 1 else str(count)
     )
 
 
 def _product_name(m: int, n: int, k: int, dtype: str, layout: str = "NN", batch: int = 0) -> str:
-    name = f"{dtype} " + (f"{m}³" if m == n == k > 32 else "x".join(map(_length, (m, n, k))))
+    name = f"{dtype} " + (f"{m}³" if m == n == k > 32 else "x".join(map(length_name, (m, n, k))))
     return (
         name
         + (f" {layout}" if layout != "NN" else "")
-        + (f", batch {_length(batch)}" if batch else "")
+        + (f", batch {length_name(batch)}" if batch else "")
     )
 
 
@@ -319,7 +319,7 @@ def half_conversion(name: str, count: int, offsets: tuple[int, int] = (0, 0)) ->
         )
 
     where = f", offsets {offsets[0]} and {offsets[1]}" if any(offsets) else ""
-    return Row(f"{name} {_length(count)}{where}", build)
+    return Row(f"{name} {length_name(count)}{where}", build)
 
 
 def transposed_to_half(rows: int, cols: int) -> Row:
