@@ -186,7 +186,7 @@ def test_placement_weighs_the_points_and_not_the_results():
 
     assert plan(4, 100, 8).device == "cpu"
     assert "too small" in plan(4, 100, 8).reason
-    large = plan(2000, 10**8, 8)
+    large = plan(2000, 10**9, 8)
     assert large.device == gl.devices()[:2][-1]
     assert large.device != "cpu" or "no GPU" in large.reason
 
@@ -196,10 +196,10 @@ def test_other_threads_run_and_ctrl_c_stops_a_long_search(device, run_python):
         f"""
         import os, signal, threading, time
 
-        rng = np.random.default_rng(0)
-        queries = rng.standard_normal((2000, 32), np.float32)
-        points = np.broadcast_to(queries[0], (10**10, 32))
-        gl.nearest(queries[:9], queries, device={device!r})
+        series = np.random.default_rng(0).random(2**24, np.float32)
+        points = np.lib.stride_tricks.sliding_window_view(series, 32)
+        queries, few = points[: 2**20], points[:9]
+        gl.nearest(few, few, device={device!r})
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         start = time.monotonic()
         try:
@@ -208,7 +208,7 @@ def test_other_threads_run_and_ctrl_c_stops_a_long_search(device, run_python):
             assert time.monotonic() - start < 10
         else:
             raise AssertionError("it was not stopped")
-        assert gl.nearest(queries[3], queries, device={device!r})[1] == [3]
+        assert gl.nearest(few[3], few, device={device!r})[1] == [3]
     """,
         timeout=60,
     )

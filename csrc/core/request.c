@@ -30,7 +30,8 @@ gl_status gl_check_out(gl_request *r, gl_dtype natural, int ndim, const int64_t 
     if (!r->new_out && r->has_out_dtype && r->out_dtype != out->dtype)
         return GL_FAIL(GL_BAD_VALUE, "out is %s, but %s was asked for", gl_dtype_name(out->dtype),
                        gl_dtype_name(r->out_dtype));
-    return gl_check_output(r, GL_OUT, r->has_out_dtype ? r->out_dtype : natural, ndim, shape);
+    if (r->has_out_dtype) natural = r->out_dtype;
+    return gl_check_output(r, GL_OUT, natural, ndim, shape);
 }
 
 static gl_status check_types(const gl_request *r) {

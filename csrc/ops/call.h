@@ -79,11 +79,11 @@ static inline gl_queue *gl_queue_of(gl_call *call) {
 static inline bool gl_call_is_brief(const gl_call *call) {
     enum { BRIEF_WORK = 1 << 15 };
     if (call->queue.device != GL_CPU || call->count != 1) return call->count == 0;
-    gl_tensor *const *operands = call->requests->operands;
-    int64_t k = operands[GL_B] ? gl_max(operands[GL_A]->shape[operands[GL_A]->ndim - 1], 1) : 1;
-    double sums = call->requests->neighbours
-                      ? (double)operands[GL_A]->shape[0] * (double)operands[GL_B]->shape[0]
-                      : (double)gl_tensor_size(operands[GL_OUT]);
+    const gl_tensor *a = call->requests->operands[GL_A], *b = call->requests->operands[GL_B];
+    int64_t k = b ? gl_max(a->shape[a->ndim - 1], 1) : 1;
+    double sums = b && call->requests->neighbours
+                      ? (double)a->shape[0] * (double)b->shape[0]
+                      : (double)gl_tensor_size(call->requests->operands[GL_OUT]);
     return sums * (double)k <= BRIEF_WORK;
 }
 

@@ -351,7 +351,8 @@ static double true_score(gl_metric metric, const operand *queries, int64_t i, co
 }
 
 static int64_t index_at(const operand *indices, gl_dtype type, int64_t i, int64_t j) {
-    const void *at = gl_matrix_at(indices->view, 0, i, j).data;
+    const void *at = element_of(indices, i * indices->cols + j);
+    GL_ASSUME(at);
     return type == GL_I32 ? *(const int32_t *)at : *(const int64_t *)at;
 }
 
