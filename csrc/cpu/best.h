@@ -39,6 +39,11 @@ static inline bool gl_is_better(gl_neighbour x, gl_neighbour y) {
 static inline void gl_replace_worst(gl_neighbour *heap, int64_t k, gl_neighbour x) {
     int64_t at = 0;
     for (int64_t child = 1; child < k; at = child, child = 2 * at + 1) {
+        /* Large heaps lie beyond the nearest caches. These hold the children's grandchildren. */
+        if (4 * child + 10 < k) {
+            const gl_neighbour *eight = heap + 4 * child + 3;
+            __builtin_prefetch(eight), __builtin_prefetch(eight + 4), __builtin_prefetch(eight + 7);
+        }
         if (child + 1 < k) child += gl_is_better(heap[child], heap[child + 1]);
         if (!gl_is_better(x, heap[child])) break;
         heap[at] = heap[child];

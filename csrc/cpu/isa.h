@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     void *data;
     int64_t rs, count, d;
+    bool cold; /* they are not in cache, and more follow them with no gap */
 } gl_rows;
 
 /* `multiply` and `dot` take a complex block as a real one, whose `a` keeps its complex type to say

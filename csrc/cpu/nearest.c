@@ -15,7 +15,7 @@ enum {
     PAIR_CYCLES = 2,       /* besides the multiply-adds */
     NEIGHBOUR_CYCLES = 100,
     FILTERED_QUERIES = 8, /* for fewer, centring the points costs more than the filter saves */
-    FILTERED_POINTS = 32, /* beyond twice k; with fewer, most would pass */
+    FILTERED_POINTS = 32, /* beyond twice k, to repay packing long queries */
     MOST_QUERIES = 256,   /* in a block, whose panels then fit in the second-level cache */
     AMPLE_QUERIES = 128,  /* in a block, to repay its pass over the points */
     AMPLE_POINTS = 256,   /* for each thread and neighbour, to repay filling heaps of its own */
@@ -61,7 +61,8 @@ static const char *reason_to_score_all(const gl_nearest_problem *p, const char *
     if (p->d > GL_LONGEST_FILTERED) return "the vectors are long, so every pair is scored";
     if (kernel) return NULL;
     if (p->q < FILTERED_QUERIES) return "the queries are few, so every pair is scored";
-    if (p->n < 2 * p->k + FILTERED_POINTS) return "the points are few, so every pair is scored";
+    if (p->n < 2 * p->k + gl_min(p->d / 2, FILTERED_POINTS))
+        return "the points are few, so every pair is scored";
     return NULL;
 }
 

@@ -39,7 +39,8 @@ static double roundoff(const gl_search *s) { return s->sum == GL_F64 ? 0x1p-53 :
 static bool by_distance(const gl_search *s) { return s->plan->p.metric == GL_L2; }
 
 static gl_rows some_rows(const gl_search *s, gl_rows x, int64_t first, int64_t count) {
-    return (gl_rows){(char *)x.data + first * x.rs * gl_dtype_size(s->sum), x.rs, count, x.d};
+    return (gl_rows){(char *)x.data + first * x.rs * gl_dtype_size(s->sum), x.rs, count, x.d,
+                     false};
 }
 
 static const void *row_of(const gl_search *s, gl_rows x, int64_t i) {
@@ -131,7 +132,8 @@ static gl_rows prepare(const gl_search *s, gl_matrix all, int64_t first, int64_t
                        char *scratch) {
     const gl_nearest_problem *p = &s->plan->p;
     gl_matrix x = gl_matrix_at(all, 0, first, 0);
-    gl_rows rows = {x.data, x.rs, count, p->d}, copy = {scratch, p->d, count, p->d};
+    gl_rows rows = {x.data, x.rs, count, p->d, x.rs == p->d},
+            copy = {scratch, p->d, count, p->d, false};
     if (!is_ready(p, x)) {
         gl_copy_matrix(s->plan->isa, gl_dense_matrix(scratch, s->sum, count, p->d), x, count, p->d);
         rows = copy;
@@ -251,6 +253,7 @@ static void score_all(const gl_search *s, gl_rows points, int64_t first) {
     const double *costs = s->costs;
     for (int64_t i = 0; i < s->queries.count; i++) {
         s->kernels->score(by_distance(s), row_of(s, s->queries, i), &points, NULL, s->costs);
+        points.cold = false;
         gl_neighbour worst = s->best[i * s->plan->p.k];
         double bar = gl_cost_of(worst);
         bool ties_lose = worst.index < first;
@@ -262,6 +265,7 @@ static void score_all(const gl_search *s, gl_rows points, int64_t first) {
 void gl_begin_search(gl_search *s, int64_t first) {
     const gl_nearest_problem *p = &s->plan->p;
     s->queries = prepare(s, p->queries, first, gl_min(s->plan->block, p->q - first), s->query_copy);
+    s->queries.cold = false;
     for (int64_t i = 0; i < s->queries.count * p->k; i++) s->best[i] = gl_no_neighbour;
     s->rest = s->last_rest = 0;
     if (s->plan->filtered) pack_queries(s);
@@ -283,7 +287,7 @@ bool gl_search_points(gl_search *s, int64_t first, int64_t end, int64_t next) {
             s->rest -= s->rest > 0;
         } else {
             gl_region ahead = step_region(plan, j + plan->step < end ? j + plan->step : next);
-            bool failed = 2 * filter(s, points, j, ahead) > pairs;
+            bool failed = 3 * filter(s, points, j, ahead) > pairs;
             s->rest = s->last_rest = failed ? gl_min(2 * s->last_rest + 1, LONGEST_REST) : 0;
         }
         s->unpolled += pairs * (points.d + PAIR_PRODUCTS);

@@ -14,8 +14,10 @@ typedef enum {
     NEAR_TIES,   /* scores that differ in their last bits */
     FEW_VALUES,  /* many ties and duplicates */
     WORST_FIRST, /* for distances */
+    LOPSIDED,    /* near ties, among points whose squares underflow */
     UNDERFLOWING,
     OVERFLOWING,
+    FAR_QUERY, /* its square overflows, and its distances do not */
     ANY_MAGNITUDE,
     SPECIAL_ROWS,
     KINDS
@@ -41,16 +43,20 @@ static void fill_row(double *row, const search *s, gl_dtype t, int64_t i, bool i
     int64_t choice = random_below(12);
     double ulp = ldexp(1, -digits), scale = 1;
     if (s->data == UNDERFLOWING) scale = ldexp(1, -(top + digits) / 2 + 2);
-    if (s->data == OVERFLOWING) scale = ldexp(1, top / 2 + 2 - (int)choice / 2);
+    if (s->data == LOPSIDED) scale = ldexp(1, is_point ? -top * 3 / 4 : top / 4);
+    if (s->data == FAR_QUERY) scale = ldexp(1, top / 2 + 1);
+    if (s->data == OVERFLOWING) scale = ldexp(1, top / 2 + 2 - (int)choice / 6);
     if (s->data == ANY_MAGNITUDE) scale = ldexp(1, top - (int)random_below(2 * top + digits));
     for (int64_t l = 0; l < s->d; l++) {
         double x = uniform();
         switch (s->data) {
         case OFFSET: x += 1000; break;
         case CLUSTERS: x += (double)((choice + l) % 6 - 3) / sqrt(ulp); break;
+        case LOPSIDED:
         case NEAR_TIES: x = is_point ? 1 + (double)(l % 3) / 7 + 4 * x * ulp : x; break;
-        case FEW_VALUES: x = l < 2 ? rint(x) : 0; break;
+        case FEW_VALUES: x = l < 3 ? rint(2 * x) : 0; break;
         case WORST_FIRST: x += is_point ? (double)(s->n - i) : 0; break;
+        case FAR_QUERY: x = l > 0 ? 0 : is_point ? 0.2 + 0.2 * x : 1.1 * (i == 0); break;
         case SPECIAL_ROWS:
             if (choice == 3 || (choice < 3 && l == i % s->d)) x = specials[choice];
             break;
@@ -133,6 +139,7 @@ static int by_cost(const void *first, const void *second) {
 static scored *sort_all(gl_nearest_problem p, const operand *queries, const operand *points) {
     scored *all = calloc(p.q * p.n, sizeof *all);
     if (!all) abort();
+    GL_ASSUME(size_of(queries) == p.q * p.d && size_of(points) == p.n * p.d);
     double *x = values_of(queries), *y = values_of(points);
     operand scores = poisoned(p.scores.dtype, BY_ROWS, 1, p.q, 1);
     operand indices = poisoned(GL_I64, BY_ROWS, 1, p.q, 1);
@@ -144,7 +151,7 @@ static scored *sort_all(gl_nearest_problem p, const operand *queries, const oper
         for (int64_t i = 0; i < p.q; i++) {
             double score = value_at(element_of(&scores, i), p.scores.dtype);
             all[i * p.n + j] = (scored){score, p.metric == GL_L2 ? score : -score, j};
-            if ((i + j) % 4 == 0) CHECK(is_accurate(&p, x + i * p.d, y + j * p.d, score));
+            if ((i + j) % 8 == 0) CHECK(is_accurate(&p, x + i * p.d, y + j * p.d, score));
         }
     }
     for (int64_t i = 0; i < p.q; i++) qsort(all + i * p.n, p.n, sizeof *all, by_cost);
@@ -194,15 +201,15 @@ static void check_search(search s) {
 
 static void check_kinds_of_data(void) {
     for (kind data = 0; data < KINDS; data++)
-        for (int i = 0; i < 9; i++) {
-            search s = {1 + random_below(40),
-                        100 + random_below(150),
-                        1 + random_below(random_below(2) ? 4 : 40),
+        for (int i = 0; i < 15; i++) {
+            search s = {1 + random_below(36),
+                        200 + random_below(200),
+                        i % 2 ? 1 + random_below(4) : 5 + random_below(36),
                         1 + random_below(8),
                         .metric = i % 3,
                         data};
-            s.query_type = i < 3 ? GL_F32 : i < 6 ? GL_F64 : random_type();
-            s.point_type = i < 6 ? s.query_type : random_type();
+            s.query_type = i < 6 ? GL_F32 : i < 12 ? GL_F64 : random_type();
+            s.point_type = i < 12 ? s.query_type : random_type();
             check_search(s);
         }
 }

@@ -20,11 +20,15 @@ INLINE TYPED(piece) TYPED(add_halves)(vec x, vec y) {
 
 /* Every row is summed in the same order, wherever it stands among the four. */
 INLINE void TYPED(score_rows)(bool distances, const real *one, const real *const *rows, int64_t d,
-                              mask rest, double *costs) {
+                              mask rest, bool cold, double *costs) {
     vec even[SCORE_ROWS], odd[SCORE_ROWS];
     UNROLLED for (int i = 0; i < SCORE_ROWS; i++) even[i] = odd[i] = (vec){0};
-    int64_t l = 0;
+    int64_t l = 0, ahead = gl_max(4096, SCORE_ROWS * d * (int64_t)sizeof(real));
     for (; l + 2 * LANES <= d; l += 2 * LANES) {
+        /* In the order of memory, which the hardware cannot make out from four short streams. */
+        UNROLLED for (int at = 0; at < 2 * SCORE_ROWS * VECTOR_BYTES; at += LINE_BYTES) {
+            if (cold) prefetch(rows[0], SCORE_ROWS * l * (int64_t)sizeof(real) + at + ahead);
+        }
         TYPED(score_step)(distances, one, rows, l, false, rest, even);
         TYPED(score_step)(distances, one, rows, l + LANES, false, rest, odd);
     }
@@ -54,7 +58,7 @@ INLINE void TYPED(score_as)(bool distances, const real *one, gl_rows x, const in
             int64_t at = gl_min(first + i, x.count - 1);
             rows[i] = (const real *)x.data + (picks ? picks[at] : at) * x.rs;
         }
-        TYPED(score_rows)(distances, one, rows, x.d, rest, costs + first);
+        TYPED(score_rows)(distances, one, rows, x.d, rest, x.cold, costs + first);
     }
 }
 
