@@ -41,6 +41,9 @@ def pytest_configure(config):
         os.environ["GEMMLET_STAND_IN"] = " ".join(map(str, STAND_INS[card]))
     if config.getoption("--no-guard-bands"):
         operands.GUARD_BYTES = 0
+    if getattr(config.option, "numprocesses", None):
+        # Each worker's NumPy would otherwise keep a thread spinning on every core.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_runtest_setup(item):

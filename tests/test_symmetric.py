@@ -230,7 +230,10 @@ class Update:
     """A SYRK or HERK on small integers, with NaN in all of c that it must not read."""
 
     def __init__(self, n, k, dtype, hermitian, lower, trans, alpha, beta):
-        x, c = integers((n, k), dtype), integers((n, n), dtype, seed=1)
+        # A large x repeats its rows at random, which makes the expected product cheap.
+        rows, c = integers((min(n, 600), k), dtype), integers((n, n), dtype, seed=1)
+        picks = np.random.default_rng(2).permutation(n) % len(rows)
+        x = rows[picks]
         self.hermitian, self.inside = hermitian, np.tri(n, dtype=bool)
         self.inside = self.inside if lower else self.inside.T
         self.keywords = {"alpha": alpha, "beta": beta, "lower": lower, "trans_a": trans}
@@ -239,7 +242,8 @@ class Update:
             return y.T.conj() if hermitian else y.T
 
         self.a = adjoint(x) if trans else x
-        self.expected = alpha * exact(x) @ adjoint(exact(x)) + beta * exact(c)
+        sums = exact(rows) @ adjoint(exact(rows))
+        self.expected = alpha * sums[np.ix_(picks, picks)] + beta * exact(c)
         self.c = np.where(self.inside & (beta != 0), c, nans((), dtype))
         if hermitian:
             np.fill_diagonal(self.expected.imag, 0)

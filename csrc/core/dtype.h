@@ -82,7 +82,9 @@ GL_INLINE bool gl_dtype_is_inexact(gl_dtype t) {
 
 /* The type of a complex type's parts. Any other type is its own. */
 GL_INLINE gl_dtype gl_part_dtype(gl_dtype t) {
-    return t == GL_C64 ? GL_F32 : t == GL_C128 ? GL_F64 : t;
+    if (t == GL_C64) return GL_F32;
+    if (t == GL_C128) return GL_F64;
+    return t;
 }
 
 /* The narrowest complex type that holds an inexact type. */

@@ -46,7 +46,7 @@ typedef struct {
  * `c` and `bias` are absent when their data is null; beta is 0 exactly when `c` is absent.
  * alpha and beta are already rounded to the sum type. The three types are independent, except that
  * `out` is complex if any operand or scalar is; there is then no activation. A part of a scalar
- * that is 0 multiplies nothing, so that it cannot make NaN of an infinity. */
+ * that is 0 multiplies nothing, so that it cannot make NaN of an infinity; except in cuBLAS. */
 typedef struct {
     gl_matrix c, bias, out;
     double alpha, beta;

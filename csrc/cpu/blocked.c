@@ -144,6 +144,7 @@ static void multiply_block(const work *w, const gl_gemm_problem *p, gl_extent pl
 
 /* Slices are added whole, so what a triangle leaves out must not be stale memory. */
 static void clear(gl_matrix x, int64_t rows, int64_t cols) {
+    GL_ASSUME(x.data);
     for (int64_t i = 0; i < rows; i++)
         memset(gl_matrix_at(x, 0, i, 0).data, 0, cols * gl_dtype_size(x.dtype));
 }

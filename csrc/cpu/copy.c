@@ -164,6 +164,7 @@ static void conjugate(char *row, gl_dtype dtype, int64_t count) {
 /* Puts a zero after each of `count` values. */
 INLINE void add_zeros(int size, char *dst, const char *src, int64_t count) {
     int64_t at = 0;
+    /* NOLINTBEGIN(clang-analyzer-unix.cstring.UninitializedRead): `count` were staged */
     for (; at + 16 <= count * size; at += 16) {
         lanes8 x, pairs[2];
         memcpy(&x, src + at, 16);
@@ -175,6 +176,7 @@ INLINE void add_zeros(int size, char *dst, const char *src, int64_t count) {
         memcpy(dst + 2 * at, src + at, size);
         memset(dst + 2 * at + size, 0, size);
     }
+    /* NOLINTEND(clang-analyzer-unix.cstring.UninitializedRead) */
 }
 
 static bool rows_join(gl_plane x, int64_t cols) { return x.rs == cols * x.cs; }

@@ -25,7 +25,8 @@ static gl_matrix usable(const gl_isa *isa, gl_matrix x, void *stage, gl_dtype su
 }
 
 static gl_dtype working_dtype(const gl_epilogue *e, gl_matrix sums) {
-    return gl_dtype_is_complex(e->out.dtype) ? gl_complex_dtype(sums.dtype) : sums.dtype;
+    if (gl_dtype_is_complex(e->out.dtype)) return gl_complex_dtype(sums.dtype);
+    return sums.dtype;
 }
 
 /* All of c is read before any of out is written, as the two may be one view. */

@@ -8,7 +8,9 @@
  * pointers' alignment included.
  *
  * The problem is real, unless the family's row says otherwise. It may have a triangle without being
- * symmetric. The other outputs are then not wanted, and may be left or overwritten with anything.
+ * symmetric. The other outputs are then not wanted, and may be left or overwritten with anything;
+ * but a real product must complete the 2 x 2 blocks on its diagonal, which may be parts of complex
+ * numbers.
  *
  * gl_launch_NAME(p, plan, workspace, stream) queues the work. */
 #pragma once

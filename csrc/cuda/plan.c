@@ -1,120 +1,30 @@
+/* Whether a product goes to one family whole, or is taken in steps. */
 #include "cuda/plan.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#include "core/normalise.h"
 #include "cuda/tuning/timing.h"
 
-#define ONLY(name) (1U << GL_FAMILY_##name)
-#define OWN_NAME(name, ...) {#name, ONLY(name), false},
-
-#define IF_COMPLEX(name, kind, regimes, traits) | ((traits) & GL_TAKES_COMPLEX ? ONLY(name) : 0)
-#define IF_ALIKE(name, kind, regimes, traits) | ((traits) & GL_SUMS_ALIKE ? ONLY(name) : 0)
-
-static const unsigned take_complex = 0 GL_FAMILIES(IF_COMPLEX), sum_alike = 0 GL_FAMILIES(IF_ALIKE);
-
-/* A name stands for the first of its families that takes the product. */
-typedef struct {
-    const char *name;
-    unsigned families;
-    bool only_tiny;
-} kernel_name;
-
-static const kernel_name names[] = {
-    GL_FAMILIES(OWN_NAME) /* and the aliases: */
-    {"tiny", ONLY(short_k) | ONLY(direct), true},
-    {"tall", ONLY(short_k), false},
-    {"gram", ONLY(long_k), false},
-    {"thin", ONLY(few_rows) | ONLY(long_k), false},
-    {0},
-};
-
-static const kernel_name *look_up(const char *kernel) {
-    const kernel_name *row = names;
-    while (row->name && strcmp(row->name, kernel) != 0) row++;
-    return row;
-}
-
-const char *gl_gpu_kernel_name(int index) {
-    return (size_t)index < sizeof names / sizeof *names ? names[index].name : 0;
-}
-
-static void fold_batch(gl_gemm_problem *p) {
-    if (p->batch == 1 || gl_fold_batch(p)) return;
-    gl_gemm_problem mirror = gl_gemm_transposed(p);
-    if (gl_fold_batch(&mirror)) *p = gl_gemm_transposed(&mirror);
-}
-
-/* Notes that `family` takes the product as `bid` says, and returns whether the choice is made. */
-static bool settle(gl_gemm_plan *best, gl_gemm_plan *bid, gl_family family) {
-    bool predicts = bid->summary.microseconds > 0;
-    bid->family = family;
-    if (bid != best && predicts && bid->summary.microseconds < best->summary.microseconds) {
-        bid->problem = best->problem, bid->in_steps = false;
-        *best = *bid;
-    }
-    return !predicts;
-}
-
-static void choose(unsigned families, const gl_gpu *gpu, gl_regime regime, gl_gemm_plan *best) {
-    gl_gemm_plan spare, *bid = best;
-#define OFFER(name, kind, regimes, traits)                                                         \
-    if (families & ONLY(name) && regime & ((regimes) | GL_FORCED) &&                               \
-        gl_plan_##name(&best->problem, gpu, regime, &bid->name, &bid->summary)) {                  \
-        if (settle(best, bid, GL_FAMILY_##name)) return;                                           \
-        spare.summary = (gl_summary){0}, bid = &spare;                                             \
-    }
-    GL_FAMILIES(OFFER)
-}
-
-/* Offers it as it is, to those of the families that are `able`. */
-static gl_status plan_among(unsigned able, const gl_gemm_problem *p, const gl_gpu *gpu,
-                            const char *kernel, gl_gemm_plan *plan) {
-    gl_summary *summary = &plan->summary;
-    *summary = (gl_summary){0};
-    plan->problem = *p;
-    plan->family = GL_NO_FAMILY;
-    plan->in_steps = false;
-    if (p->k == 0) {
-        summary->kernel = "epilogue";
-        summary->reason = "k or alpha is 0, so nothing is multiplied";
-        return GL_OK;
-    }
-    if (kernel) {
-        const kernel_name *row = look_up(kernel);
-        if (!row->only_tiny || gl_is_tiny(p)) choose(row->families & able, gpu, GL_FORCED, plan);
-    } else {
-        fold_batch(&plan->problem);
-        choose(able, gpu, gl_regime_of(&plan->problem, gpu), plan);
-    }
-    if (plan->family == GL_NO_FAMILY)
-        return GL_FAIL(GL_BAD_VALUE,
-                       "kernel '%s' cannot compute this %" PRId64 " x %" PRId64 " x %" PRId64
-                       " product of %s and %s: %s; use kernel='auto'",
-                       kernel ? kernel : "auto", p->m, p->n, p->k, gl_dtype_name(p->a.dtype),
-                       gl_dtype_name(p->b.dtype),
-                       summary->reason ? summary->reason : "it is made for other shapes or types");
-    if (kernel && !summary->reason) summary->reason = "it was asked for";
-    summary->kernel = names[plan->family].name;
-    return GL_OK;
-}
+enum { FEW_PANELS = 16, SHORTEST_PANEL_MICROSECONDS = 20 };
 
 static gl_status plan_whole(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                             gl_gemm_plan *plan) {
-    return plan_among(gl_is_complex(p) ? take_complex : ~0U, p, gpu, kernel, plan);
+    return gl_plan_family(gl_is_complex(p) ? GL_TAKES_COMPLEX : 0, p, gpu, kernel, plan);
 }
 
 /* Adding up a method's steps. */
 
 typedef struct {
     gl_gemm_plan *plan;
+    int64_t most_products; /* 0, or how many are counted before giving up with GL_NO_MEMORY */
+    int64_t products;
     double largest, passes; /* the work of a product, and microseconds */
-    bool predicted;         /* every product's time */
+    bool unpredicted;       /* some product's time */
 } tally;
 
 static gl_status count_product(gl_steps *s, const gl_gemm_problem *p) {
     tally *t = s->context;
+    if (t->most_products && ++t->products > t->most_products) return GL_NO_MEMORY;
     gl_gemm_plan step;
     GL_TRY(gl_plan_gemm(p, &s->gpu, s->kernel, &step));
     gl_summary *total = &t->plan->summary;
@@ -124,7 +34,7 @@ static gl_status count_product(gl_steps *s, const gl_gemm_problem *p) {
     total->workspace_bytes = gl_max(total->workspace_bytes, bytes);
     total->library_bytes -= total->workspace_bytes;
     total->microseconds += step.summary.microseconds;
-    t->predicted &= step.summary.microseconds > 0;
+    t->unpredicted |= step.summary.microseconds == 0;
     double work = (double)p->batch * (double)p->m * (double)p->n * (double)p->k;
     if (work <= t->largest) return GL_OK;
     t->largest = work;
@@ -143,17 +53,15 @@ static gl_status count_pass(gl_steps *s, const gl_gemm_problem *p, const gl_sums
     return GL_OK;
 }
 
-/* Sets `passes` to their time, unless it is null. */
 static gl_status plan_steps(gl_method *method, const gl_gemm_problem *p, const gl_gpu *gpu,
-                            const char *kernel, gl_gemm_plan *plan, double *passes) {
-    tally t = {plan, .predicted = true};
+                            const char *kernel, tally *t) {
+    gl_gemm_plan *plan = t->plan;
     plan->summary = (gl_summary){0};
-    GL_TRY(method(&(gl_steps){count_product, count_pass, &t, kernel, *gpu, GL_UNALLOCATED}, p));
-    plan->summary.microseconds = t.predicted ? plan->summary.microseconds + t.passes : 0;
+    GL_TRY(method(&(gl_steps){count_product, count_pass, t, kernel, *gpu, GL_UNALLOCATED}, p));
+    plan->summary.microseconds = t->unpredicted ? 0 : plan->summary.microseconds + t->passes;
     plan->problem = *p;
     plan->in_steps = true;
     plan->steps = (gl_steps_plan){method, kernel, *gpu};
-    if (passes) *passes = t.passes;
     return GL_OK;
 }
 
@@ -189,10 +97,15 @@ static gl_status plan_complex(const gl_gemm_problem *p, const gl_gpu *gpu, const
     bool has_whole = plan_whole(p, gpu, kernel, plan) == GL_OK;
     if (has_whole && (kernel || plan->family != GL_FAMILY_cublas)) return GL_OK;
     gl_gemm_plan real;
-    double passes;
+    tally t = {.plan = &real};
+    /* A tight limit makes for countless small panels, which take longer to plan than cuBLAS runs.
+     */
+    if (has_whole)
+        t.most_products =
+            FEW_PANELS + (int64_t)(gl_library_microseconds(p, gpu) / SHORTEST_PANEL_MICROSECONDS);
     gl_status status =
-        plan_steps(gl_complex_steps, has_whole ? &plan->problem : p, gpu, kernel, &real, &passes);
-    if (has_whole && (status != GL_OK || !real_form_wins(&real, passes, plan, gpu))) return GL_OK;
+        plan_steps(gl_complex_steps, has_whole ? &plan->problem : p, gpu, kernel, &t);
+    if (has_whole && (status != GL_OK || !real_form_wins(&real, t.passes, plan, gpu))) return GL_OK;
     if (status != GL_OK)
         return status == GL_NO_MEMORY ? plan_without_room(p, gpu, kernel, plan) : status;
     *plan = real;
@@ -205,29 +118,30 @@ static gl_status plan_asymmetric(const gl_gemm_problem *p, const gl_gpu *gpu, co
     GL_TRY((gl_is_complex(p) ? plan_complex : plan_whole)(p, gpu, kernel, plan));
     if (p->triangle != GL_UPPER || gl_diagonal_side(p, gpu) == p->n) return GL_OK;
     gl_gemm_plan blocks;
-    if (plan_steps(gl_triangle_steps, p, gpu, kernel, &blocks, 0) != GL_OK ||
+    if (plan_steps(gl_triangle_steps, p, gpu, kernel, &(tally){.plan = &blocks}) != GL_OK ||
         (plan->summary.microseconds > 0 &&
          plan->summary.microseconds <= blocks.summary.microseconds))
         return GL_OK;
     *plan = blocks;
     plan->summary.triangular = true;
+    plan->summary.reason = "blocks cover the one triangle that is wanted";
     return GL_OK;
 }
 
 static gl_status plan_symmetric(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                                 gl_gemm_plan *plan) {
-    if (kernel && look_up(kernel)->families == ONLY(reference))
-        return plan_whole(p, gpu, kernel, plan);
-    gl_status status = plan_steps(gl_symmetric_steps, p, gpu, kernel, plan, 0);
+    if (kernel && strcmp(kernel, "reference") == 0) return plan_whole(p, gpu, kernel, plan);
+    gl_status status = plan_steps(gl_symmetric_steps, p, gpu, kernel, &(tally){.plan = plan});
     if (status == GL_NO_MEMORY) return plan_without_room(p, gpu, kernel, plan);
     GL_TRY(status);
     gl_gemm_plan whole;
     if (!gl_is_complex(p) && !p->triangle &&
-        plan_among(sum_alike, p, gpu, kernel, &whole) == GL_OK &&
+        gl_plan_family(GL_SUMS_ALIKE, p, gpu, kernel, &whole) == GL_OK &&
         (whole.summary.microseconds > 0
              ? whole.summary.microseconds < plan->summary.microseconds
              : whole.family == plan->family && !plan->summary.triangular)) {
         *plan = whole;
+        if (!plan->summary.reason) plan->summary.reason = "its sums are symmetric as they come";
         return GL_OK;
     }
     plan->summary.reason = plan->summary.triangular

@@ -62,3 +62,8 @@ const char *gl_gpu_kernel_name(int index);
  * that kernel cannot take the problem. */
 gl_status gl_plan_gemm(const gl_gemm_problem *p, const gl_gpu *gpu, const char *kernel,
                        gl_gemm_plan *plan);
+
+/* The same, but offers the product as it is, to the families that have every trait that it `needs`.
+ */
+gl_status gl_plan_family(unsigned needs, const gl_gemm_problem *p, const gl_gpu *gpu,
+                         const char *kernel, gl_gemm_plan *plan);

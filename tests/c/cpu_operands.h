@@ -48,6 +48,7 @@ static inline double value_at(const void *p, gl_dtype t) {
 /* A value of either sign between 1/8 and 2, with every fraction bit random. */
 static inline void store_random_part(void *p, gl_dtype t) {
     int width = fraction_bits(t), all = 8 * (int)gl_dtype_size(t) - 1;
+    GL_ASSUME(all - width >= 5 && all - width <= 11);
     uint64_t exponent = (1U << (all - width - 1)) - 1 - random_below(4);
     uint64_t fraction = (uint64_t)random_below(1 << 26) << 26 | random_below(1 << 26);
     uint64_t bits = (uint64_t)random_below(2) << all | exponent << width | fraction >> (52 - width);

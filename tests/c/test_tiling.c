@@ -1,73 +1,40 @@
-/* Tilings of random problems, carried out on the host with small integers, which sum exactly. */
-#include <math.h>
-#include <stdlib.h>
-
-#include "check.h"
+/* Tilings of random problems, carried out on the host. */
 #include "cuda/pipeline/plan.h"
-#include "random.h"
-
-static float *at(gl_matrix x, int64_t index, int64_t i, int64_t j) {
-    return (float *)gl_matrix_at(x, index, i, j).data;
-}
-
-static gl_matrix random_matrix(int64_t batch, int64_t rows, int64_t cols, bool may_broadcast) {
-    int64_t size = batch * rows * cols;
-    gl_matrix x = {malloc((size_t)(size + 1) * sizeof(float)), cols, 1, rows * cols,
-                   .dtype = GL_F32};
-    for (int64_t i = 0; i < size; i++) ((float *)x.data)[i] = (float)random_below(5) - 2;
-    if (random_below(2)) x = (gl_matrix){x.data, 1, rows, x.bs, .dtype = GL_F32};
-    if (rows == 1 || (may_broadcast && random_below(4) == 0)) x.rs = 0;
-    if (cols == 1 || (may_broadcast && random_below(4) == 0)) x.cs = 0;
-    if (batch == 1 || (may_broadcast && random_below(3) == 0)) x.bs = 0;
-    return x;
-}
-
-static float output(const gl_gemm_problem *p, int64_t index, int64_t i, int64_t j) {
-    const gl_epilogue *e = &p->epilogue;
-    float sum = 0;
-    for (int64_t l = 0; l < p->k; l++) sum += *at(p->a, index, i, l) * *at(p->b, index, l, j);
-    sum *= (float)e->alpha;
-    if (e->c.data) sum += (float)e->beta * *at(e->c, index, i, j);
-    if (e->bias.data) sum += *at(e->bias, index, i, j);
-    return e->activation == GL_RELU && sum < 0 ? 0 : sum;
-}
-
-static void multiply(const gl_gemm_problem *p, gl_matrix out) {
-    for (int64_t e = 0; e < p->batch * p->m * p->n; e++) {
-        int64_t index = e / p->n / p->m, i = e / p->n % p->m, j = e % p->n;
-        *at(out, index, i, j) = output(p, index, i, j);
-    }
-}
+#include "exact_products.h"
 
 static int64_t move(gl_tile_step *step, gl_role role) {
     gl_gemm_problem *p = &step->source;
     gl_matrix host = *gl_gemm_operand(p, role), tile = *gl_gemm_operand(&step->work, role);
     int64_t rows = gl_gemm_rows(p, role), cols = gl_gemm_cols(p, role);
-    for (int64_t e = 0; e < p->batch * rows * cols; e++) {
-        int64_t index = e / cols / rows, i = e / cols % rows, j = e % cols;
-        *at(role == GL_OUT ? host : tile, index, i, j) =
-            *at(role == GL_OUT ? tile : host, index, i, j);
+    CHECK(host.conj == tile.conj);
+    EACH_PLACE(at, p->batch, rows, cols) {
+        if (role == GL_OUT)
+            store(host, at, load(tile, at));
+        else
+            store(tile, at, tile.conj ? conj(load(host, at)) : load(host, at));
     }
     return p->batch * rows * cols;
 }
 
-/* Returns the number of outputs written. The buffer has exactly the planned size, for ASan. */
-static int64_t carry_out(const gl_tiling *t) {
-    char *memory = malloc((size_t)t->bytes + 1);
-    for (int64_t i = 0; i < t->bytes / 4; i++) ((float *)memory)[i] = NAN;
+static void upload(gl_tile_step *step, gl_tile_step *before) {
+    for (gl_role role = GL_A; role < GL_OUT; role++) {
+        if (!gl_has_role(step->uploads, role)) continue;
+        CHECK(gl_gemm_operand(&step->work, role)->data !=
+              gl_gemm_operand(&before->work, role)->data);
+        move(step, role);
+    }
+    *before = *step;
+}
+
+static void carry_out(const gl_tiling *t, char *memory) {
     int64_t written = 0;
     gl_tile_step step, before = {0};
     void *last_result = 0;
-    for (int64_t i = 0; i < t->steps; i++, before = step) {
+    for (int64_t i = 0; i < t->steps; i++) {
         gl_tiling_step(t, i, memory, &step);
-        for (gl_role role = GL_A; role < GL_OUT; role++) {
-            if (!gl_has_role(step.uploads, role)) continue;
-            CHECK(gl_gemm_operand(&step.work, role)->data !=
-                  gl_gemm_operand(&before.work, role)->data);
-            move(&step, role);
-        }
+        upload(&step, &before);
         gl_matrix out = step.work.epilogue.out;
-        multiply(&step.work, out);
+        multiply_plainly(&step.work);
         if (step.download) {
             CHECK(out.data != last_result);
             last_result = out.data;
@@ -76,44 +43,59 @@ static int64_t carry_out(const gl_tiling *t) {
             written += step.work.batch * step.work.m * step.work.n;
         }
     }
-    free(memory);
-    return written;
+    CHECK(written == t->problem.batch * t->problem.m * t->problem.n);
 }
 
-static bool a_random_tiling_computes_the_product(void) {
-    gl_gemm_problem p = {.m = 1 + random_below(90),
-                         .n = 1 + random_below(90),
-                         .k = random_below(90),
-                         .batch = random_below(3) ? 1 : 1 + random_below(5),
-                         .epilogue = {.alpha = 2, .beta = -3, .activation = GL_RELU}};
-    for (gl_role role = p.k ? GL_A : GL_C; role < GL_ROLES; role++)
-        *gl_gemm_operand(&p, role) =
-            random_matrix(p.batch, gl_gemm_rows(&p, role), gl_gemm_cols(&p, role), role != GL_OUT);
-    void *own_c = p.epilogue.c.data;
-    gl_roles on_host = 1 + (gl_roles)random_below(31);
-    if (random_below(2)) { /* in place, where applying beta twice would show */
-        p.epilogue.c = p.epilogue.out;
-        on_host = (on_host & ~(1u << GL_C)) | gl_has_role(on_host, GL_OUT) << GL_C;
+/* The sums of a tile, and of its mirror image, go straight to the caller's `out`. */
+static void carry_out_symmetric(const gl_tiling *t, char *memory) {
+    const gl_gemm_problem *p = &t->problem;
+    gl_tile_step step, before = {0};
+    int64_t turn = 0;
+    EACH_PLACE(at, gl_ceil_div(p->batch, t->batch), gl_ceil_div(p->m, t->m),
+               gl_ceil_div(p->n, t->n)) {
+        if (at.i > at.j) continue;
+        int64_t index = at.index * t->batch, top = at.i * t->m, left = at.j * t->n;
+        gl_gemm_problem tile = gl_gemm_block(p, index, top, left, t->batch, t->m, t->n),
+                        image = gl_gemm_block(p, index, left, top, t->batch, t->n, t->m);
+        for (int64_t depth = 0; depth < p->k; depth += t->k) {
+            gl_summing_step(t, &tile, depth, memory, turn++, &step);
+            CHECK(top != left || !gl_has_role(step.uploads, GL_B));
+            upload(&step, &before);
+            multiply_plainly(&step.work);
+        }
+        gl_matrix sums = p->k ? gl_tile_in(&t->sums, memory, 0) : (gl_matrix){0};
+        if (top == left || p->triangle != GL_LOWER)
+            arrange_plainly(&tile, &(gl_sums){.values = sums});
+        if (top != left && p->triangle != GL_UPPER)
+            arrange_plainly(&image, &(gl_sums){.values = gl_reflected(sums, p->symmetry)});
     }
-    int64_t size = p.batch * p.m * p.n,
-            budget = 2000 + random_below(random_below(2) ? 30000 : 200000);
-    gl_matrix wanted = p.epilogue.out;
-    wanted.data = calloc((size_t)size, sizeof(float));
-    multiply(&p, wanted);
+}
+
+/* Returns whether k was taken in parts. */
+static bool a_random_tiling_computes_the_product(bool symmetric) {
+    trial x =
+        random_trial(random_below(3) ? 1 : 1 + random_below(4), 1 + random_below(60),
+                     symmetric ? 0 : 1 + random_below(60), random_below(90), random_factor_type());
+    const gl_gemm_problem *p = &x.p;
+    gl_roles on_host = 1 + (gl_roles)random_below(31);
+    if (p->epilogue.c.data == p->epilogue.out.data)
+        on_host = (on_host & ~(1u << GL_C)) | gl_has_role(on_host, GL_OUT) << GL_C;
+    if (symmetric) on_host = (on_host & ~(1u << GL_B)) | gl_has_role(on_host, GL_A) << GL_B;
+    int64_t smallest = 3000 * gl_dtype_size(p->epilogue.out.dtype);
+    int64_t budget = smallest / 6 + random_below(smallest * (random_below(3) ? 2 : 12));
 
     gl_tiling t;
-    bool fits = gl_plan_tiling(&p, on_host, budget, &t);
-    CHECK(fits || budget < 12000);
+    bool fits = gl_plan_tiling(p, on_host, budget, &t);
+    CHECK(fits || budget < smallest);
     if (fits) {
         CHECK(t.bytes <= budget);
-        CHECK(carry_out(&t) == size);
-        for (int64_t i = 0; i < size; i++)
-            CHECK(((float *)p.epilogue.out.data)[i] == ((float *)wanted.data)[i]);
+        char *memory = poisoned_bytes(t.bytes);
+        (symmetric ? carry_out_symmetric : carry_out)(&t, memory);
+        CHECK(came_out_right(&x));
+        free(memory);
     }
-    p.epilogue.c.data = own_c;
-    for (gl_role role = GL_A; role < GL_ROLES; role++) free(gl_gemm_operand(&p, role)->data);
-    free(wanted.data);
-    return fits && t.k < p.k;
+    end_trial(&x);
+    return fits && t.k < p->k;
 }
 
 static void large_problems_fit_and_overlap(void) {
@@ -126,6 +108,12 @@ static void large_problems_fit_and_overlap(void) {
         CHECK(gl_plan_tiling(&p, 31, 1 << 30, &t) && t.bytes <= 1 << 30 && t.steps >= 4);
         CHECK(n > 8192 || (t.n == n && t.k == n)); /* b is uploaded once */
 
+        gl_gemm_problem gram = p;
+        gram.b = gl_matrix_transposed(x), gram.symmetry = GL_SYMMETRIC;
+        CHECK(gl_plan_tiling(&gram, 31, 1 << 30, &t) && t.bytes <= 1 << 30 && t.k < n &&
+              t.m == t.n);
+        CHECK(n > 8192 || (t.n == n && !t.buffers[GL_B].copies)); /* x is uploaded once */
+
         gl_symv_problem symv = gl_symv_problem_of(&p);
         gl_symv_tiling s;
         symv.r = 20;
@@ -135,9 +123,12 @@ static void large_problems_fit_and_overlap(void) {
 }
 
 int main(void) {
-    int split_k = 0;
-    for (int round = 0; round < 400; round++) split_k += a_random_tiling_computes_the_product();
-    CHECK(split_k > 50);
+    for (int symmetric = 0; symmetric < 2; symmetric++) {
+        int split_k = 0;
+        for (int round = 0; round < (symmetric ? 200 : 400); round++)
+            split_k += a_random_tiling_computes_the_product(symmetric);
+        CHECK(split_k > (symmetric ? 20 : 50));
+    }
     large_problems_fit_and_overlap();
     return check_result();
 }
