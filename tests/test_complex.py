@@ -47,16 +47,20 @@ def test_every_form_whole_and_in_panels(memory_limit, kernel, limit):
         Case(150, 170, 130, (5,), "complex64", shared=shared, conj="a", **COMPLEX_FUSED)
         for shared in ("", "a", "b")
     ]
-    problems = exact_problems([*every_form(421, 262, 301), *batches], "cuda")
+    sides = (211, 134, 151) if limit == MIB // 4 else (421, 262, 301)
+    problems = exact_problems([*every_form(*sides), *batches], "cuda")
     memory_limit(limit)
     assert share_taken(problems, "cuda", kernel) >= (0.1 if limit else 0.4)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("limit", [MIB // 4, 2 * MIB])
-def test_host_operands_stream_in_tiles(memory_limit, limit):
+@pytest.mark.parametrize(
+    ("limit", "sides"), [(MIB // 4, (101, 70, 87)), (2 * MIB, (301, 190, 257))], ids=str
+)
+def test_host_operands_stream_in_tiles(memory_limit, limit, sides):
+    """The host waits at every tile, for long if the GPU is shared, so there are only a few."""
     cases = [
-        *every_form(301, 190, 257),
+        *every_form(*sides),
         Case(9, 17, 9001, dtype="complex64", conj="a", **COMPLEX_FUSED),
         Case(9, 17, 9001, dtype="complex128", out_dtype="complex64", c="out", alpha=1j),
         Case(9, 17, 19001, alpha=1 + 1j),

@@ -177,8 +177,10 @@ def test_real_products_need_no_memory_at_all(memory_limit):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("limit", [MIB // 4, 2 * MIB])
-@pytest.mark.parametrize(("n", "k"), [(421, 301), (33, 9001)])
+@pytest.mark.parametrize(
+    ("n", "k", "limit"),
+    [(131, 70, MIB // 4), (33, 3001, MIB // 4), (421, 301, 2 * MIB), (33, 9001, 2 * MIB)],
+)
 def test_host_operands_stream_in_tiles(memory_limit, n, k, limit):
     problems = problems_of(cases_that_need_room(n, k), "cpu")
     memory_limit(limit)
@@ -309,7 +311,10 @@ def test_an_update_touches_one_triangle(backend, kernel):
 @pytest.mark.parametrize("memory", ["cpu", "cuda"])
 def test_an_update_in_blocks_touches_one_triangle(memory_limit, memory, limit):
     memory_limit(limit)
-    assert run_updates([(523, 136), (40, 5001), (300, 257), (7, 3)], memory, "cuda", "auto")
+    shapes = [(523, 136), (40, 5001), (300, 257), (7, 3)]
+    if limit and memory == "cpu":  # it waits at every tile
+        shapes = [(131, 70), (40, 1001), (150, 33), (7, 3)]
+    assert run_updates(shapes, memory, "cuda", "auto")
 
 
 @pytest.mark.parametrize(

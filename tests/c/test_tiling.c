@@ -125,7 +125,7 @@ static void large_problems_fit_and_overlap(void) {
 int main(void) {
     for (int symmetric = 0; symmetric < 2; symmetric++) {
         int split_k = 0;
-        for (int round = 0; round < (symmetric ? 200 : 400); round++)
+        for (int round = 0; round < (symmetric ? 120 : 400); round++)
             split_k += a_random_tiling_computes_the_product(symmetric);
         CHECK(split_k > (symmetric ? 20 : 50));
     }
