@@ -53,7 +53,7 @@ MEASURED = {
     "one_hot": {"split": (0, 4.5), "fused": (0, 4.8)},
     "masked": {"split": (4.3, 1.9), "fused": (4.3, 4.3)},
 }
-MEASURED["cancelling"] = MEASURED["normal"]  # its elements are normal too
+MEASURED["cancelling"] = MEASURED["small_imaginary"] = MEASURED["normal"]  # as their elements are
 
 
 def expected_error(kind, kernel, k):

@@ -122,6 +122,16 @@ def test_torch_lazy_conjugates_as_results(complex_tensor):
     assert_array_equal(from_torch(out), Z[:, :5].conj())
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_torch_lazy_views_on_another_stream(torch, complex_tensor):
+    a, b = complex_tensor(Z), complex_tensor(W)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert_array_equal(from_torch(gl.gemm(a.conj(), b)), Z.conj() @ W)
+        assert_array_equal(from_torch(gl.gemm(a.conj().imag, b)), -Z.imag @ W)
+
+
 @pytest.mark.parametrize("device", ["cpu"])
 def test_torch_lazy_conjugates_are_read_in_place(torch, complex_tensor):
     huge = complex_tensor(Z)[:1, :1].expand(2**24, 2**24).conj()

@@ -181,7 +181,9 @@ def record_stream(tensors: list[Any], device: int, handle: int, in_segments: boo
     if in_segments:
         stream = _current_stream(device, handle)
         for tensor in tensors:
-            tensor.record_stream(stream)
+            # PyTorch would record a copy of a lazy conjugate or negation, and then crash.
+            plain = tensor.conj() if tensor.is_conj() else tensor
+            (torch._neg_view(plain) if plain.is_neg() else plain).record_stream(stream)
         return True
     owned = [tensor for tensor in tensors if tensor.untyped_storage().resizable()]
     # The other allocators warn where the call was needless, which cannot be known beforehand.
