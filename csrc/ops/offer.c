@@ -142,7 +142,7 @@ static const char *why_it_loses(const gl_gemm_plan *plan, const gl_gpu *gpu) {
     case GL_FAMILY_tiled:
     case GL_FAMILY_reference:
     case GL_NO_FAMILY: return as_fast;
-    default: return 0;
+    default: return plan->in_steps && theirs < 2 * host_microseconds ? as_fast : 0;
     }
 }
 

@@ -29,8 +29,7 @@ static gl_status check_kernel(const gl_call *call) {
     if (cpu || gpu || strcmp(call->kernel, "cublas") == 0)
         return GL_FAIL(GL_BAD_VALUE, "kernel '%s' cannot run this operation on %s; use 'auto'",
                        call->kernel, call->queue.device == GL_CPU ? "the CPU" : "a GPU");
-    return GL_FAIL(GL_BAD_VALUE, "unknown kernel '%s'; use 'auto', 'cublas' or 'reference'",
-                   call->kernel);
+    return GL_FAIL(GL_BAD_VALUE, "unknown kernel '%s'; use 'auto' or 'reference'", call->kernel);
 }
 
 /* For host operands and device=None. Sets the device, and returns the reason. */

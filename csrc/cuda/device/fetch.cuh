@@ -6,6 +6,10 @@
 
 namespace gl {
 
+__device__ __forceinline__ void prefetch_to_l2(const void *pointer) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
+
 // N elements, as the bits in memory, of any float type that S holds exactly.
 template <class S, int N> struct Fetched {
     // Separate words, because widening a narrow element to 64 bits would wait for its load.

@@ -30,6 +30,11 @@ __device__ __forceinline__ int point_of(const gl_nearest_panel &x, int bin, floa
     return (__float_as_int(key) & (slots_of(x) - 1)) * gl_bins_of(&x) + bin;
 }
 
+// Where the two keys tie, the first may name neither of their points.
+__device__ __forceinline__ float leading_key(const gl_nearest_panel &x, float2 keys) {
+    return (__float_as_int(keys.x) ^ __float_as_int(keys.y)) & -slots_of(x) ? keys.x : VAST;
+}
+
 // Where a point is packed: in the column whose sums go to its bin's thread.
 __device__ __forceinline__ int column_of(const gl_nearest_panel &x, int point) {
     int slot = point / gl_bins_of(&x), bin = point - slot * gl_bins_of(&x);
@@ -62,6 +67,10 @@ struct Filter : gl_nearest_panel {
         return packed_queries + int64_t(share.row) * steps * STEP_BYTES;
     }
 
+    __device__ const gl_point_terms *terms_of(Tile share, int tile) const {
+        return point_terms + (share.column * span_tiles + tile) * TILE;
+    }
+
     __device__ const char *points_of(Tile share) const {
         return packed_points + int64_t(share.column) * span_tiles * steps * STEP_BYTES;
     }
@@ -69,54 +78,62 @@ struct Filter : gl_nearest_panel {
 
 // The epilogue, for the eight warps of a share. Thread 32w + 4g + t holds, as sum 4j + 2h + d,
 // row 16w + 8h + g and column 8j + 2t + d.
+//
+// It sets a bin's slots out in a grid, and takes the least key of each of its rows and columns. Any
+// other slot than the best lies in another row or another column, so the runners-up among those
+// give the second key. That takes little over two comparisons a key, rather than four.
 class Sieve {
   public:
     __device__ __forceinline__ Sieve(const Filter &x, Tile share)
-        : x(x), row(share.row * TILE + threadIdx.x / GL_WARP * 16 + threadIdx.x % GL_WARP / 4),
+        : x(x), query(share.row * TILE + threadIdx.x / GL_WARP * 16 + threadIdx.x % GL_WARP / 4),
           bin(share.column * GL_SPAN_BINS + threadIdx.x % 4),
-          scales{x.query_terms[row].scale, x.query_terms[row + 8].scale} {}
-
-    __device__ __forceinline__ void load_terms(int tile) {
-        const gl_point_terms *first =
-            x.point_terms + (bin / GL_SPAN_BINS * x.span_tiles + tile) * TILE;
-#pragma unroll
-        for (int j = 0; j < GL_TILE_SLOTS / 2; j++)
-            terms[j] = __ldg(reinterpret_cast<const float4 *>(first) + 4 * j + threadIdx.x % 4);
+          scales{x.query_terms[query].scale, x.query_terms[query + 8].scale} {
+        for (auto &of_query : columns)
+            for (float &key : of_query) key = 2 * VAST;
     }
 
-    __device__ __forceinline__ void add(const float (&sum)[64], int tile) {
-        int mask = -slots_of(x);
-        float2 in_tile[2] = {{2 * VAST, 2 * VAST}, {2 * VAST, 2 * VAST}};
+    // `terms` are the tile's.
+    __device__ __forceinline__ void add(const float (&sum)[64], int tile,
+                                        const gl_point_terms *terms) {
 #pragma unroll
-        for (int i = 0; i < 64; i++) {
-            int h = i / 2 % 2;
-            float4 t = terms[i / 4];
-            float key = fmaf(sum[i] * scales[h], i % 2 ? t.z : t.x, i % 2 ? t.w : t.y);
-            keep(in_tile[h], __int_as_float((__float_as_int(key) & mask) | (i / 4 * 2 + i % 2)));
-        }
+        for (int row = 0; row < GL_TILE_SLOTS / WIDTH; row++) {
+            float least[2];
 #pragma unroll
-        for (int h = 0; h < 2; h++) {
-            keep(least[h], __int_as_float(__float_as_int(in_tile[h].x) | tile * GL_TILE_SLOTS));
-            least[h].y = fminf(least[h].y, in_tile[h].y);
+            for (int i = 0; i < 2 * WIDTH; i++) {
+                int j = row * WIDTH / 2 + i / 4, h = i / 2 % 2, column = i / 4 * 2 + i % 2;
+                float4 t = reinterpret_cast<const float4 *>(terms)[4 * j + threadIdx.x % 4];
+                float key =
+                    fmaf(sum[4 * j + i % 4] * scales[h], i % 2 ? t.z : t.x, i % 2 ? t.w : t.y);
+                columns[h][column] = fminf(columns[h][column], key);
+                least[h] = column ? fminf(least[h], key) : key;
+            }
+#pragma unroll
+            for (int h = 0; h < 2; h++) keep(rows[h], least[h], tile * GL_TILE_SLOTS + row * WIDTH);
         }
     }
 
     __device__ __forceinline__ void store() const {
 #pragma unroll
-        for (int h = 0; h < 2; h++)
-            if (row + 8 * h < x.p.q)
-                static_cast<float2 *>(x.minima)[int64_t(row + 8 * h) * gl_bins_of(&x) + bin] =
-                    least[h];
+        for (int h = 0; h < 2; h++) {
+            float2 two = {2 * VAST, 2 * VAST};
+#pragma unroll
+            for (int column = 0; column < WIDTH; column++) keep(two, columns[h][column], column);
+            int first = __float_as_int(rows[h].x) | (__float_as_int(two.x) & (WIDTH - 1));
+            if (query + 8 * h < x.p.q)
+                static_cast<float2 *>(x.minima)[int64_t(query + 8 * h) * gl_bins_of(&x) + bin] = {
+                    __int_as_float(first), fminf(rows[h].y, two.y)};
+        }
     }
 
   private:
+    static constexpr int WIDTH = 8; // of the grid
     const Filter &x;
-    int row, bin;
-    float scales[2];
-    float4 terms[GL_TILE_SLOTS / 2];
-    float2 least[2] = {{2 * VAST, 2 * VAST}, {2 * VAST, 2 * VAST}};
+    int query, bin;
+    float scales[2], columns[2][WIDTH];
+    float2 rows[2] = {{2 * VAST, 2 * VAST}, {2 * VAST, 2 * VAST}}; // the least two
 
-    static __device__ __forceinline__ void keep(float2 &two, float key) {
+    __device__ __forceinline__ void keep(float2 &two, float key, int slot) const {
+        key = __int_as_float((__float_as_int(key) & -slots_of(x)) | slot);
         two = {fminf(two.x, key), fminf(two.y, fmaxf(two.x, key))};
     }
 };

@@ -161,6 +161,16 @@ __device__ __forceinline__ S walk_as(Line<S> a, Line<S> b, gl_metric metric) {
     return sum;
 }
 
+// One thread's loads are too few to cover the wait for memory, so it asks ahead in a long line.
+template <class S> __device__ __forceinline__ void prefetch(Line<S> x) {
+    constexpr int most = 4096, cache_line = 128;
+    if (x.of.x.cs != 1) return;
+    int size = gl_dtype_size(x.of.x.dtype), bytes = gl_min(x.of.d * size, most);
+    const char *first = static_cast<const char *>(x.of.x.data) + x.index * x.of.x.rs * size;
+#pragma unroll 1
+    for (int at = 2 * cache_line; at < bytes; at += cache_line) prefetch_to_l2(first + at);
+}
+
 template <class S> __device__ __forceinline__ S walk(Line<S> a, Line<S> b, gl_metric metric) {
     return a.of.packed && b.of.packed ? walk_as<true>(a, b, metric) : walk_as<false>(a, b, metric);
 }
@@ -186,6 +196,7 @@ __device__ __forceinline__ Line<S> line_of(const Lines<S> &lines, int64_t index,
 
 template <class S>
 __device__ __forceinline__ S score(const Search<S> &s, Line<S> query, int64_t point) {
+    prefetch(Line<S>{s.points, point});
     return walk(query, line_of(s.points, point, s.p.metric), s.p.metric);
 }
 

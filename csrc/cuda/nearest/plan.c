@@ -5,7 +5,7 @@
 
 static const int64_t USEFUL_BYTES = 1 << 30; /* larger panels are no faster */
 static const int64_t MAX_SIDE = 1 << 28;     /* the kernels count in 32 bits */
-static const int64_t MAX_FILTERED_WIDTH = 1 << 16, MIN_FILTERED_WIDTH = 9;
+static const int64_t MAX_FILTERED_WIDTH = 1 << 16, MIN_FILTERED_WIDTH = 3;
 static const double MIN_FILTERED_WORK = 4e8, MIN_TILED_WORK = 1e6;
 enum { MOST_SPAN_TILES = 16 };
 
@@ -57,9 +57,9 @@ static void choose_sizes(const gl_nearest_problem *p, gl_nearest_plan *plan) {
         minima = n / (plan->span_tiles * GL_TILE_SLOTS);
     }
     plan->run = power_of_two_near(run, GL_SHORTEST_RUN, GL_LONGEST_RUN);
-    double wanted = plan->route == GL_BY_REFERENCE ? n / 4 : fmax(minima / 32, k / 2);
+    double wanted = plan->route == GL_BY_REFERENCE ? n / 4 : fmax(minima / 64, k / 4);
     bool are_few = plan->q <= 2 * (int64_t)plan->multiprocessors;
-    plan->threads = are_few ? power_of_two_near(8 * wanted, GL_WARP, GL_MOST_RANKING_THREADS)
+    plan->threads = are_few ? power_of_two_near(16 * wanted, GL_WARP, GL_MOST_RANKING_THREADS)
                             : power_of_two_near(wanted, GL_WARP, GL_MOST_RANKING_THREADS / 2);
 }
 

@@ -63,8 +63,7 @@ __global__ void __launch_bounds__(threads, 2) sift_by_mma(const __grid_constant_
             multiply_step(sum, reinterpret_cast<char *>(staged[0]),
                           reinterpret_cast<char *>(staged[1]));
         }
-        sieve.load_terms(tile);
-        sieve.add(sum, tile);
+        sieve.add(sum, tile, x.terms_of(share, tile));
     }
     sieve.store();
 }

@@ -11,7 +11,7 @@
 namespace gl::nearest {
 namespace {
 
-constexpr int pick_threads = 128, loads = 4;
+constexpr int pick_threads = 128, loads = 8;
 
 // Scoring a point by itself takes about this many times as long as in the exhaustive kernel.
 constexpr int scattered_cost = 20;
@@ -60,19 +60,34 @@ template <class S> struct Evidence {
 
     __device__ float2 keys(int bin) const { return static_cast<const float2 *>(row)[bin]; }
 
-    // A bin's best point, unless that says nothing of its score.
-    __device__ __forceinline__ Item lead(int bin, float key) const {
-        return fabsf(key) < VAST / 2 ? item_of(key, point_of(s, bin, key)) : Item{};
+    // The least score of a run; or the least key of a bin, if that names a point which bears it
+    // out.
+    __device__ __forceinline__ S least(int i) const {
+        return from == GL_FROM_BINS ? leading_key(s, keys(i)) : static_cast<const S *>(row)[i];
     }
 
-    // The same, or a run.
-    __device__ __forceinline__ Item operator[](int i) const {
-        int at = min(i, length - 1);
-        Item x = from == GL_FROM_BINS ? lead(at, keys(at).x)
-                                      : item_of(static_cast<const S *>(row)[at], at);
-        return i < length ? x : Item{};
+    // The run, or that point: the bin's lead.
+    __device__ __forceinline__ Item item(int i, S least) const {
+        if (from != GL_FROM_BINS) return item_of(least, i);
+        return fabsf(least) < VAST / 2 ? item_of(float(least), point_of(s, i, least)) : Item{};
     }
 };
+
+// Ranks the leads or the runs.
+template <class S>
+__device__ __forceinline__ void rank_evidence(const Evidence<S> &minima, Ranking &best) {
+#pragma unroll 1
+    for (int first = 0; first < minima.length; first += loads * blockDim.x) {
+        auto place = [&](int i) { return int(first + i * blockDim.x + threadIdx.x); };
+        S least[loads];
+#pragma unroll
+        for (int i = 0; i < loads; i++) least[i] = minima.least(min(place(i), minima.length - 1));
+        best.offer<loads>([&](int i) {
+            return place(i) < minima.length ? minima.item(place(i), least[i]) : Item{};
+        });
+    }
+    best.settle();
+}
 
 // What waits to be scored: single points or runs, and then whole bins, each by its best point.
 struct Queue {
@@ -108,7 +123,7 @@ __device__ __forceinline__ int2 queue_candidates(const Evidence<S> &bins, float 
         for (int i = 0; i < loads; i++) {
             int bin = first + i * blockDim.x;
             if (keys[i].x > limit || bin >= bins.length) continue;
-            Item lead = bins.lead(bin, keys[i].x);
+            Item lead = bins.item(bin, leading_key(bins.s, keys[i]));
             int point = point_of(bins.s, bin, keys[i].x);
             if (last_lead < lead || !(lead < Item{}))
                 add(0, queue.singles, queue.most_singles, point);
@@ -124,24 +139,16 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
     rank_points(const __grid_constant__ Search<S> s, gl_evidence from, const gl_query_list list) {
     extern __shared__ Item items[];
     __shared__ int filled;
-    Ranking best = {items, &filled, int(s.p.k), capacity_for(s.p.k, blockDim.x)};
+    Ranking best = {items, &filled, int(s.p.k), capacity_for(s.p.k)};
     Queue queue(s, from, reinterpret_cast<int *>(items + best.capacity));
     int log_slots = __ffs(slots_of(s)) - 1, log_run = from == GL_FROM_RUNS ? __ffs(s.run) - 1 : 0;
     for (int at = blockIdx.x, end = length_of(list, s.p.q); at < end; at += gridDim.x) {
         int query = query_at(list, at), singles = s.p.n, wholes = 0;
         Evidence<S> minima(s, from, query, at);
+        if (threadIdx.x == 0) prefetch(Line<S>{s.queries, query});
         best.clear();
         if (from != GL_FROM_NOTHING) {
-#pragma unroll 1
-            for (int first = 0; first < minima.length; first += loads * blockDim.x) {
-                Item leads[loads];
-#pragma unroll
-                for (int i = 0; i < loads; i++)
-                    leads[i] = minima[first + i * blockDim.x + threadIdx.x];
-#pragma unroll
-                for (Item x : leads) best.offer(x);
-            }
-            best.settle();
+            rank_evidence(minima, best);
             for (int i = threadIdx.x; i < best.count; i += blockDim.x)
                 queue.singles[i] = items[i].index;
             singles = best.count << log_run;
@@ -167,7 +174,7 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
 #pragma unroll 1
             for (int first = 0; first < work; first += blockDim.x)
                 best.offer(scored(s, line, point_at(first + threadIdx.x)));
-            if (work || !is_last) best.settle();
+            best.settle();
             if (is_last) {
                 for (int j = threadIdx.x; j < best.count; j += blockDim.x)
                     write(s, query, j, items[j]);
@@ -196,12 +203,13 @@ __global__ void __launch_bounds__(pick_threads)
     float2 least = {2 * VAST, 2 * VAST};
 #pragma unroll 4
     for (int i = 0; i < minima.length; i++) {
-        if (Item x = minima[i]; x < lead) lead = x;
+        if (Item x = minima.item(i, minima.least(i)); x < lead) lead = x;
         if (from != GL_FROM_BINS) continue;
         float2 keys = minima.keys(i);
         least = {fminf(least.x, keys.x), fminf(fminf(least.y, keys.y), fmaxf(least.x, keys.x))};
     }
-    if (from == GL_FROM_BINS && !(fabsf(least.x) < VAST / 2)) return append(s.unsettled, query);
+    if (from == GL_FROM_BINS && lead.order != item_of(least.x, 0).order)
+        return append(s.unsettled, query);
 
     Line<S> line = line_of(s.queries, query, s.p.metric);
     Item best = held(s, query, 0);
@@ -223,7 +231,7 @@ using namespace gl::nearest;
 cudaError_t gl_launch_rank(const gl_nearest_panel *x, gl_evidence from, gl_query_list list,
                            cudaStream_t stream) {
     Queue queue(*x, from, nullptr);
-    int bytes = capacity_for(x->p.k, x->threads) * sizeof(Item) +
+    int bytes = capacity_for(x->p.k) * sizeof(Item) +
                 (queue.most_singles + queue.most_wholes) * sizeof(int);
     int each = list.count ? 16 : 128; // a list is usually empty, and blocks take time to start
     Launch shape = {grid_for(gl_min(x->p.q, each * x->multiprocessors)), x->threads, bytes};

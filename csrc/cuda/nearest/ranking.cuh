@@ -1,9 +1,9 @@
 // The order of scores, and the best k of a stream of them.
 #pragma once
 
-#include <stdint.h>
-
 #include <type_traits>
+
+#include "core/nearest.h"
 
 namespace gl::nearest {
 
@@ -13,7 +13,8 @@ struct alignas(16) Item {
     int64_t index = INT64_MAX;
 
     __device__ bool operator<(Item y) const {
-        return order < y.order || (order == y.order && index < y.index);
+        return ((unsigned __int128)order << 64 | uint64_t(index)) <
+               ((unsigned __int128)y.order << 64 | uint64_t(y.index));
     }
 };
 
@@ -52,10 +53,10 @@ static __device__ __noinline__ void sort(Item *items, int count) {
         }
 }
 
-// The items that a block keeps in shared memory: enough that a sort seldom frees only a little.
-__host__ __device__ __forceinline__ int capacity_for(int k, int threads) {
-    int capacity = 2 * threads;
-    while (capacity < 2 * k || capacity < k + 3 * threads / 2) capacity *= 2;
+// The items that a block keeps in shared memory: enough that a sort frees most of them.
+__host__ __device__ __forceinline__ int capacity_for(int k) {
+    int capacity = 32;
+    while (capacity < 4 * k && capacity < 2 * GL_MOST_NEIGHBOURS) capacity *= 2;
     return capacity;
 }
 
@@ -64,7 +65,7 @@ __host__ __device__ __forceinline__ int capacity_for(int k, int threads) {
 struct Ranking {
     Item *items;
     int *filled, k, capacity;
-    int count = 0;
+    int count = 0;    // as of the last sort
     Item cutoff = {}; // the kth, once there are k
 
     __device__ __forceinline__ void clear() {
@@ -74,16 +75,33 @@ struct Ranking {
         __syncthreads();
     }
 
+    // Offers item(0) to item(Count - 1).
+    template <int Count, class F> __device__ __forceinline__ void offer(F item) {
+        for (unsigned waiting = (1 << Count) - 1;; settle()) {
+#pragma unroll
+            for (int i = 0; i < Count; i++) {
+                Item x = item(i);
+                int at = waiting >> i & 1 && x < cutoff ? atomicAdd(filled, 1) : -1;
+                if (at >= capacity) continue;
+                if (at >= 0) items[at] = x;
+                waiting &= ~(1 << i);
+            }
+            if (!__syncthreads_or(waiting)) return;
+        }
+    }
+
     __device__ __forceinline__ void offer(Item x) {
-        bool taken = x < cutoff;
-        if (taken) items[atomicAdd(filled, 1)] = x;
-        count += __syncthreads_count(taken);
-        if (count + blockDim.x > capacity) settle();
+        offer<1>([&](int) { return x; });
     }
 
     __device__ __forceinline__ void settle() {
-        sort(items, count);
-        if (count >= k) count = k, cutoff = items[k - 1];
+        int now = min(*filled, capacity);
+        if (now > count)
+            sort(items, now);
+        else
+            __syncthreads();
+        count = min(now, k);
+        if (count == k) cutoff = items[k - 1];
         if (threadIdx.x == 0) *filled = count;
         __syncthreads();
     }

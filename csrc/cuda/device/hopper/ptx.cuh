@@ -11,10 +11,6 @@ namespace gl::ptx {
 // Hides from the compiler where a value came from, so that nothing is derived from it earlier.
 template <class T> __device__ __forceinline__ void forget(T &x) { asm volatile("" : "+r"(x)); }
 
-__device__ __forceinline__ void prefetch_to_l2(const void *pointer) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
-}
-
 // Waits for the four warps of warpgroup `group`, at a barrier other than __syncthreads's.
 __device__ __forceinline__ void sync_warpgroup(int group) {
     asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory");
@@ -59,6 +55,13 @@ __device__ __forceinline__ void arrive_expecting(uint32_t barrier, int bytes) {
     cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
                                          cuda::ptx::space_shared, &shared_at<uint64_t>(barrier),
                                          bytes);
+}
+
+// Adds to the bytes of a phase that cannot yet end.
+__device__ __forceinline__ void expect(uint32_t barrier, int bytes) {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(barrier),
+                 "r"(bytes)
+                 : "memory");
 }
 
 // Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.

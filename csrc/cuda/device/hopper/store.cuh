@@ -127,7 +127,7 @@ class TileStore {
     __device__ __forceinline__ void prefetch_c() const {
 #pragma unroll 1
         for (int i = 32 * warp + lane; i < 4 * rows; i += 32 * warps)
-            ptx::prefetch_to_l2(
+            prefetch_to_l2(
                 gl_matrix_at(e.c, product, top + i / 4, left + min(i % 4 * 32, columns - 1)).data);
     }
 
