@@ -12,6 +12,7 @@ from ._bench import command, tables
 from ._bench.arenas import Arena, TensorArena, gpu_arrays, host_arrays_on_gpu
 from ._bench.results import Report
 from ._bench.runner import Section
+from ._bench.searches import search
 from ._bench.workloads import (
     Row,
     half_conversion,
@@ -28,7 +29,9 @@ def _each_operation(side: int, elements: int) -> list[Row]:
     return [
         *(product(side, side, side, dtype) for dtype in ("float32", "float16", "float64")),
         tiny_batch(3, 3, 3, elements=elements),
+        product(side // 2, side // 2, side // 2, "complex64"),
         symv(2 * side),
+        search(side // 2, 16 * side, 64, 10),
         half_conversion("to_half", elements),
         half_conversion("from_half", elements),
     ]
@@ -60,6 +63,7 @@ def _bench_sections() -> list[Section]:
         product(1 << 24, 3, 3, floor=True),
         product(16, 16, 1 << 22, floor=True),
         symv(8192),
+        search(4096, 1 << 18, 128, 10),
         half_conversion("to_half", 1 << 26),
         transposed_to_half(8192, 8192),
     ]
