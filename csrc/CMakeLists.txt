@@ -11,6 +11,7 @@ if(cuda)
   list(PREPEND kernels cuda/short_k/short_k.cu cuda/long_k/long_k.cu cuda/symv/symv.cu)
 else()
   file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS cuda/plan*.c cuda/tuning/*.c cuda/absent.c)
+  set_source_files_properties(ops/place.c PROPERTIES COMPILE_DEFINITIONS GL_WITHOUT_CUDA)
 endif()
 
 add_library(gemmlet SHARED ${kernels} ${sources} ${gpu_sources})

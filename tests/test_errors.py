@@ -145,6 +145,7 @@ def test_what_has_no_complex_form(device):
         ("b is complex.*out_dtype is float64", lambda: gl.matmul(real, z, out_dtype="float64")),
         ("lose the imaginary parts", lambda: gl.convert(z, "float64")),
         ("lose the imaginary parts", lambda: gl.to_half(z)),
+        (r"Tensor are x\.numpy\(\)\.real", lambda: gl.to_half(gl.asarray(z))),
         ("lose the imaginary parts", lambda: gl.asarray(z, dtype="float32")),
     ]:
         with pytest.raises(TypeError, match=quoted):

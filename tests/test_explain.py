@@ -33,6 +33,13 @@ def test_no_result_is_allocated(device):
     assert gl.explain(gl.gemm, column, column.T, device=device).copies == ()
 
 
+def test_a_build_without_cuda_predicts_nothing_of_a_gpu():
+    for side in (1000, 30000):
+        x = np.broadcast_to(np.float32(1), (side, side))
+        reason = gl.explain(gl.gemm, x, x).reason
+        assert ("without CUDA" in reason) == (gl._native.cuda_build() is None)
+
+
 def test_only_operations_can_be_explained():
     for arguments in [(), (np.matmul, np.eye(2), np.eye(2)), ("gemm", np.eye(2), np.eye(2))]:
         with pytest.raises(TypeError):

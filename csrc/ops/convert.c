@@ -6,7 +6,8 @@ static gl_status check(gl_request *r) {
     gl_dtype from = x->dtype, to = r->has_out_dtype ? r->out_dtype : r->operands[GL_OUT]->dtype;
     if (gl_dtype_is_complex(from) && gl_dtype_is_float(to))
         return GL_FAIL(GL_BAD_TYPE,
-                       "converting %s to %s would lose the imaginary parts; convert x.real instead",
+                       "converting %s to %s would lose the imaginary parts; convert the real parts "
+                       "instead, which for a gl.Tensor are x.numpy().real",
                        gl_dtype_name(from), gl_dtype_name(to));
     if (!(gl_dtype_is_inexact(from) && gl_dtype_is_inexact(to)) && !gl_dtype_holds(to, from))
         return GL_FAIL(GL_BAD_TYPE,

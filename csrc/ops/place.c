@@ -38,6 +38,9 @@ static const char *choose_device(gl_call *call) {
     call->queue.device = GL_CPU;
     if (gl_call_is_brief(call)) return "it is too small for a GPU";
     if (call->operation->stays_on_cpu) return call->operation->stays_on_cpu;
+#ifdef GL_WITHOUT_CUDA
+    return "no GPU can be used by a build without CUDA";
+#endif
 
     gl_workload workload = {0};
     for (int64_t i = 0; i < call->count; i++) gl_add_workload(&workload, &call->requests[i]);
