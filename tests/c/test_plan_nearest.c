@@ -29,7 +29,8 @@ static void test_routes(void) {
     CHECK(takes("portable_filter", usual, turing));
     CHECK(takes("filter", search(GL_F16, 1000000, 4096, 128, 1), hopper));
     CHECK(takes("exhaustive", search(GL_F32, 16, 1000000, 768, 10), hopper));
-    CHECK(takes("exhaustive", search(GL_F32, 10000, 1000000, 3, 10), hopper));
+    CHECK(takes("exhaustive", search(GL_F32, 10000, 1000000, 2, 10), hopper));
+    CHECK(takes("filter", search(GL_F32, 10000, 1000000, 3, 10), hopper));
     CHECK(takes("reference", search(GL_F32, 10000, 100, 128, 100), hopper));
 
     gl_gpu full = hopper;
