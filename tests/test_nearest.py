@@ -240,6 +240,19 @@ def test_host_arrays_stream_through_the_gpu(memory_limit, search):
     assert_none(disagreements(results, trial.truth, k))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.parametrize("kernel", SEARCH_KERNELS["cuda"])
+def test_a_vast_point_displaces_one_from_an_earlier_panel(memory_limit, kernel, k):
+    points = np.random.default_rng(0).standard_normal((60_000, 32), np.float32)
+    points[[7, 8, -7], 0] = 1e37, 1e37, 2e37
+    queries = np.tile(np.eye(1, 32, dtype=np.float32), (20_000, 1))
+    memory_limit(5 * MIB)
+    arrays = put(queries, "cuda"), put(points, "cuda")
+    indices = gl.nearest(*arrays, k, metric="dot", kernel=kernel)[1].numpy()
+    assert (indices == [len(points) - 7, 7][:k]).all()
+
+
 def test_a_memory_map(device, request, tmp_path):
     queries, points = point_set("duplicates", 30, 50_000, 48)
     expected = gl.nearest(put(queries, device), put(points, device), 20, device=device)

@@ -114,6 +114,9 @@ static void test_the_larger_side_streams_once(void) {
     gl_nearest_problem p = search(GL_F32, 100000, 1000000000, 128, 10);
     CHECK(gl_plan_nearest_tiling(&p, &job, &t, &(gl_summary){0}) == GL_OK);
     CHECK(t.q == p.q && t.points.bytes <= GL_STEP_BYTES && 4 * t.points.bytes > GL_STEP_BYTES);
+    p = search(GL_F32, 10000, 1000000, 1536, 100);
+    CHECK(gl_plan_nearest_tiling(&p, &job, &t, &(gl_summary){0}) == GL_OK);
+    CHECK(t.q == p.q && t.search.route == GL_BY_FILTER);
     p = search(GL_F32, 1000000000, 100000, 128, 1);
     CHECK(gl_plan_nearest_tiling(&p, &job, &t, &(gl_summary){0}) == GL_OK);
     CHECK(t.n == p.n && t.queries.bytes <= GL_STEP_BYTES && t.queries.copies == 2);

@@ -53,7 +53,8 @@ __device__ __forceinline__ float limit_for(const gl_nearest_panel &x, int query,
     gl_query_terms terms = x.query_terms[query];
     double limit =
         (score + slack_for(x.p.d) * fabs(score) + LEAST_SQUARES - terms.offset) / terms.reach;
-    return __double2float_ru(limit + fabs(limit) * slots_of(x) * 0x1p-22 + LEAST_SQUARES);
+    limit += fabs(limit) * slots_of(x) * 0x1p-22 + LEAST_SQUARES;
+    return limit < -VAST / 2 ? -VAST / 2 : __double2float_ru(limit);
 }
 
 // A block's share of the filter: a tile of queries, which is its row, against a span of points.

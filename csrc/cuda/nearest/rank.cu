@@ -73,9 +73,13 @@ template <class S> struct Evidence {
     }
 };
 
-// Ranks the leads or the runs.
+// Ranks those of the leads or runs that could displace a result.
 template <class S>
-__device__ __forceinline__ void rank_evidence(const Evidence<S> &minima, Ranking &best) {
+__device__ __forceinline__ void rank_evidence(const Evidence<S> &minima, int query, Ranking &best) {
+    if (Item last = held(minima.s, query, best.k - 1); last < Item{})
+        best.cutoff = minima.from == GL_FROM_BINS
+                          ? item_of(limit_for(minima.s, query, score_of<S>(last)), INT32_MAX)
+                          : Item{last.order, 0};
 #pragma unroll 1
     for (int first = 0; first < minima.length; first += loads * blockDim.x) {
         auto place = [&](int i) { return int(first + i * blockDim.x + threadIdx.x); };
@@ -148,7 +152,7 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
         if (threadIdx.x == 0) prefetch(Line<S>{s.queries, query});
         best.clear();
         if (from != GL_FROM_NOTHING) {
-            rank_evidence(minima, best);
+            rank_evidence(minima, query, best);
             for (int i = threadIdx.x; i < best.count; i += blockDim.x)
                 queue.singles[i] = items[i].index;
             singles = best.count << log_run;

@@ -1,7 +1,10 @@
 /* A search takes its queries in blocks, and passes every tile of points by each. */
 #include "cuda/pipeline/plan.h"
 
-enum { SHORTEST_SIDE = 16 };
+enum {
+    SHORTEST_SIDE = 16,
+    POINTS_PER_NEIGHBOUR = 256 /* in a tile, for a filter to have enough to rule out */
+};
 
 static int64_t bytes_of(const gl_tile_buffer *buffer) { return buffer->copies * buffer->bytes; }
 
@@ -28,6 +31,7 @@ static bool fit_tiles(const gl_nearest_problem *p, gl_roles on_host, int64_t bud
             fits ? t->n < p->n || (p->n >= p->q && of_points > 0)
                  : t->q <= SHORTEST_SIDE || (t->n > SHORTEST_SIDE && 2 * of_points > of_queries);
         if (fits && (cuts_points ? t->points : t->queries).bytes <= GL_STEP_BYTES) return true;
+        if (fits && cuts_points && t->n <= POINTS_PER_NEIGHBOUR * p->k) return true;
         int64_t *side = cuts_points ? &t->n : &t->q;
         if (*side <= SHORTEST_SIDE) return fits;
         *side = gl_halved(*side, SHORTEST_SIDE);
