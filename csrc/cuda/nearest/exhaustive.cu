@@ -25,7 +25,7 @@ template <class S, int Count, class Index, class Row> struct Loader {
     Staged<S, Count> &to;
     Index index;
     Row row;
-    Chunks<S, Count / loaded_at_once, true> ahead;
+    Chunks<S, Count / loaded_at_once, PACKED> ahead;
 
     __device__ __forceinline__ void fetch(int64_t column) {
         if (from.packed) load(ahead, 0, column);

@@ -43,13 +43,16 @@ template <class F> cudaError_t with_search(const gl_nearest_panel *x, F f) {
     return x->p.scores.dtype == GL_F64 ? f(Search<double>(*x), 0.0) : f(Search<float>(*x), 0.0f);
 }
 
+// What code may take for granted of the lines.
+enum Known { ANY, CONTIGUOUS, PACKED };
+
 struct ChunkPlace {
     int64_t line, column; // the first is an offset in elements
 };
 
 // Several chunks on their way from memory. Columns from d on read as zeros. Lines that may not
-// be packed take a register for each element's address, so they suit only a few.
-template <class S, int Count, bool Packed = false> struct Chunks {
+// be contiguous take a register for each element's address, so they suit only a few.
+template <class S, int Count, Known Layout = ANY> struct Chunks {
     static constexpr int chunk = Lines<S>::chunk, size = Count * chunk;
     Fetched<S, chunk> raw[Count];
 
@@ -70,12 +73,14 @@ template <class S, int Count, bool Packed = false> struct Chunks {
                     to.bits[i / to.words][i % to.words] = words.v[i];
             });
         };
-        if (!Packed && !from.packed)
+        if (Layout != PACKED && !from.packed)
             each([&](Fetched<S, chunk> &to, ChunkPlace at) {
+                int64_t step = Layout == CONTIGUOUS ? 1 : from.x.cs,
+                        first = at.line + at.column * step;
+                int length = gl_min(from.d - at.column, chunk);
                 to.load(
-                    from.x.data, from.x.dtype,
-                    [&](int e) { return at.line + (at.column + e) * from.x.cs; },
-                    [&](int e) { return at.column + e < from.d; });
+                    from.x.data, from.x.dtype, [&](int e) { return first + e * step; },
+                    [&](int e) { return e < length; });
             });
         else if (sizeof(S) == 8 || from.is_plain())
             load_whole(S{});
@@ -93,7 +98,7 @@ template <class S, int Count, bool Packed = false> struct Chunks {
     __device__ __forceinline__ Packet<S> decoded(const Lines<S> &from, int c) const {
         Fetched<S, chunk> apart = raw[c];
         if constexpr (sizeof(S) == 4)
-            if ((Packed || from.packed) && !from.is_plain())
+            if ((Layout == PACKED || from.packed) && !from.is_plain())
 #pragma unroll
                 for (int e = 0; e < chunk; e++)
                     apart.bits[e][0] = raw[c].bits[e / 2][0] >> e % 2 * 16 & 0xffff;
@@ -104,7 +109,7 @@ template <class S, int Count, bool Packed = false> struct Chunks {
 };
 
 // Neighbouring chunks of one line.
-template <class S, int Count, bool Packed = false> struct Stretch : Chunks<S, Count, Packed> {
+template <class S, int Count, Known Layout = ANY> struct Stretch : Chunks<S, Count, Layout> {
     S values[Stretch::size];
 
     __device__ __forceinline__ Stretch(const Lines<S> &from, int64_t line, int64_t column) {
@@ -143,13 +148,13 @@ template <class S> struct Line {
     Norm<S> norm;
 };
 
-template <bool Packed, class S>
+template <Known Layout, class S>
 __device__ __forceinline__ S walk_as(Line<S> a, Line<S> b, gl_metric metric) {
-    constexpr int count = Packed ? 4 : 1, size = Chunks<S, count>::size;
+    constexpr int count = Layout == CONTIGUOUS ? 16 / sizeof(S) : 1, size = Chunks<S, count>::size;
     S sum = 0;
 #pragma unroll 1
     for (int64_t column = 0; column < a.of.d; column += size) {
-        Stretch<S, count, Packed> x(a.of, a.index, column), y(b.of, b.index, column);
+        Stretch<S, count, Layout> x(a.of, a.index, column), y(b.of, b.index, column);
         x.finish(a.of, metric == GL_COSINE, a.norm), y.finish(b.of, metric == GL_COSINE, b.norm);
         if (metric == GL_L2)
 #pragma unroll
@@ -172,7 +177,8 @@ template <class S> __device__ __forceinline__ void prefetch(Line<S> x) {
 }
 
 template <class S> __device__ __forceinline__ S walk(Line<S> a, Line<S> b, gl_metric metric) {
-    return a.of.packed && b.of.packed ? walk_as<true>(a, b, metric) : walk_as<false>(a, b, metric);
+    return a.of.x.cs == 1 && b.of.x.cs == 1 ? walk_as<CONTIGUOUS>(a, b, metric)
+                                            : walk_as<ANY>(a, b, metric);
 }
 
 // A line whose squares might underflow or overflow is measured again, scaled by a power of two.
