@@ -50,7 +50,12 @@ def test_self_check(capsys):
     assert main([]) == 0
     printed = capsys.readouterr().out
     assert all(f"\n{device} (" in printed for device in gl.devices())
-    assert f"{7 * len(gl.devices())} results are right" in printed
+    assert f"{9 * len(gl.devices())} results are right" in printed
+
+
+def test_a_search_of_tensors_passes_its_check():
+    (result,) = results_of([searches.search(40, 900, 24, 5)], lambda: TensorArena("cpu"))
+    assert not result.failure
 
 
 def test_bench_saves_results_that_it_can_present_again(tmp_path, capsys):

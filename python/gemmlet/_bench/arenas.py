@@ -133,6 +133,9 @@ class TensorArena(Arena):
     def convert_peers(self, x: Any, out: Any) -> Peers:
         return peers.cupy_convert(x, out)
 
+    def search_peers(self, queries: Any, points: Any, k: int, metric: Metric) -> Peers:
+        return {}
+
     def floor(self, nbytes: int) -> Peers:
         return {}
 

@@ -140,8 +140,9 @@ def _search_costs(queries: Any, points: Any, metric: Metric) -> tuple[Any, Any]:
 
 def search_check(arena: Arena, queries: Any, points: Any, k: int, metric: Metric) -> Check:
     """For a sample of the queries: the scores are right, and no point left out is better."""
+    queries, points = arena.values(queries), arena.values(points)
     (n, d), rows = points.shape, sample(len(queries), _QUERIES)
-    exact, bound = (arena.empty((len(rows), n), "float64") for _ in range(2))
+    exact, bound = (arena.values(arena.empty((len(rows), n), "float64")) for _ in range(2))
     chosen, step = arena.cast(queries[rows], "float64"), _BLOCK_ELEMENTS // d
     for part in (slice(start, start + step) for start in range(0, n, step)):
         exact[:, part], size = _search_costs(chosen, arena.cast(points[part], "float64"), metric)

@@ -1,4 +1,4 @@
-"""Rows that search for nearest neighbours, on float32 NumPy arrays or PyTorch tensors."""
+"""Rows that search for nearest neighbours, in float32. Only normal data can be made as Tensors."""
 
 from functools import partial
 from typing import Any
