@@ -200,6 +200,7 @@ def test_other_threads_run_and_ctrl_c_stops_a_long_search(device, run_python):
         points = np.lib.stride_tricks.sliding_window_view(series, 32)
         queries, few = points[: 2**20], points[:9]
         gl.nearest(few, few, device={device!r})
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         start = time.monotonic()
         try:
