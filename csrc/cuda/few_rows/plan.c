@@ -6,7 +6,9 @@ enum { LONGEST_SIDE = 1 << 24 }; /* so that the kernel counts in 32 bits */
 
 static int64_t shared_bytes(const gl_gemm_problem *p, int64_t depth) {
     int64_t per_chunk = GL_CHUNK_BYTES / gl_dtype_size(p->a.dtype), length = depth + per_chunk;
+#ifdef __clang_analyzer__ /* which cannot see that no element is larger than a chunk */
     GL_ASSUME(per_chunk > 0);
+#endif
     int64_t bands = gl_ceil_div(p->a.dtype == GL_F32 ? p->m : GL_FEW_ROWS, per_chunk);
     return (GL_FEW_ROWS_WARPS * GL_FEW_ROWS_RING_CHUNKS + length * bands + length / per_chunk) *
            GL_CHUNK_BYTES;
