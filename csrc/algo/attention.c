@@ -93,11 +93,19 @@ static gl_status weigh(const block *b, int64_t row) {
     const gl_matrix *x = b->x;
     GL_TRY(multiply(b, matrix_in(b, b->scores), b->rows, b->keys, x[GL_ATTENTION_Q],
                     gl_matrix_transposed(x[GL_ATTENTION_K]), p->d, false));
-    GL_TRY(multiply(b, matrix_in(b, b->slopes), b->rows, b->keys, x[GL_ATTENTION_OUT],
+    GL_TRY(multiply(b, matrix_in(b, b->slopes), b->rows, b->keys, x[GL_ATTENTION_GRAD],
                     gl_matrix_transposed(x[GL_ATTENTION_V]), p->value_d, false));
-    gl_softmax softmax = {b->heads,          b->rows,   b->keys,   p->causal ? row + 1 : b->keys,
-                          pitch_of(b->keys), b->scores, b->slopes, x[GL_ATTENTION_MASK],
-                          p->scale};
+    gl_softmax softmax = {b->heads,
+                          b->rows,
+                          b->keys,
+                          p->causal ? row + 1 : b->keys,
+                          pitch_of(b->keys),
+                          b->scores,
+                          b->slopes,
+                          x[GL_ATTENTION_MASK],
+                          x[GL_ATTENTION_LOG_SUMS],
+                          p->scale,
+                          gl_hiding_addend(p)};
     const gl_step_costs *costs = &b->steps->backend->costs;
     double bytes = (double)(b->heads * b->rows * b->keys) * 2 * sizeof(float) * (1 + p->backward);
     return b->steps->launch(b->steps, b->tasks->softmax, &softmax,
@@ -106,7 +114,10 @@ static gl_status weigh(const block *b, int64_t row) {
 
 static gl_status forward(block *b, int64_t stack, int64_t head, int64_t row) {
     locate(b, stack, head, row);
-    if (b->keys > 0) GL_TRY(weigh(b, row));
+    const gl_matrix none = {0};
+    GL_TRY(b->keys > 0
+               ? weigh(b, row)
+               : multiply(b, b->x[GL_ATTENTION_LOG_SUMS], b->rows, 1, none, none, 0, false));
     return multiply(b, b->x[GL_ATTENTION_OUT], b->rows, b->tasks->problem->value_d,
                     matrix_in(b, b->scores), b->x[GL_ATTENTION_V], b->keys, false);
 }
@@ -128,7 +139,7 @@ static gl_status add_gradients(const block *b) {
     GL_TRY(multiply(b, x[GL_ATTENTION_DK], b->keys, p->d, gl_matrix_transposed(slopes),
                     x[GL_ATTENTION_Q], b->rows, true));
     return multiply(b, x[GL_ATTENTION_DV], b->keys, p->value_d, gl_matrix_transposed(weights),
-                    x[GL_ATTENTION_OUT], b->rows, true);
+                    x[GL_ATTENTION_GRAD], b->rows, true);
 }
 
 static gl_status backward(block *b, int64_t stack, int64_t head) {

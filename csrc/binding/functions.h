@@ -12,7 +12,7 @@
 #define GL_FUNCTIONS(ROW) \
     ROW(gemm, false, 0) ROW(gemm_batched, false, 0) ROW(matmul, true, 0) ROW(symv, false, 0) \
     ROW(syrk, false, 0) ROW(herk, false, 0) ROW(nearest, false, 0) \
-    ROW(attention, false, 0) ROW(attention_backward, false, 0) \
+    ROW(attention, false, 0) ROW(attention_into, false, 0) ROW(attention_backward, false, 0) \
     ROW(convert, false, 0) ROW(to_half, false, 0) ROW(from_half, false, 0) \
     ROW(cholesky, false, 0) ROW(cho_solve, false, 0) ROW(lu_factor, false, 0) \
     ROW(lu_solve, false, 0) ROW(solve, false, 0) ROW(solve_triangular, false, 0) \
@@ -90,7 +90,7 @@ static const char nearest_help[] =
     "Inputs are real float arrays. Kinds of array, `device` and `stream` are as for gemm.";
 
 #define ATTENTION_KEYWORDS                                                                         \
-    "*, mask=None, causal=False, scale=None, device=None, stream=None)\n--\n\n"
+    "*, mask=None, causal=False, scale=None, device=None, stream=None, kernel='auto')\n--\n\n"
 
 static const char attention_help[] =
     "attention(q, k, v, " ATTENTION_KEYWORDS
@@ -101,12 +101,17 @@ static const char attention_help[] =
     "mask\n    Broadcasts to (..., heads, rows, keys). A bool mask is True where a key is\n"
     "    attended to, and a float one is added.\n"
     "causal\n    Row i sees only keys 0 to i, even if there are more keys than rows.\n"
-    "scale\n    By default 1 / sqrt(d).\n\n"
+    "scale\n    By default 1 / sqrt(d).\n"
+    "kernel\n    'auto', 'blocked' or, on Hopper, 'fused'.\n\n"
     "Kinds of array, `device` and `stream` are as for gemm.";
 
+static const char attention_into_help[] =
+    "attention_into(q, k, v, out, log_sums=None, " ATTENTION_KEYWORDS
+    "For gemmlet.torch: attention into `out`, and each row's log-sum-exp into (..., rows, 1).";
+
 static const char attention_backward_help[] =
-    "attention_backward(q, k, v, grad, " ATTENTION_KEYWORDS
-    "For gemmlet.torch: the gradients of q, k and v, given that of attention's result.";
+    "attention_backward(q, k, v, out, grad, dq=None, dk=None, dv=None, " ATTENTION_KEYWORDS
+    "For gemmlet.torch: the gradients of q, k and v, given attention's result and its gradient.";
 
 static const char convert_help[] =
     "convert(x, dtype, *, out=None, device=None, stream=None)\n--\n\n"

@@ -22,14 +22,16 @@ gl_status gl_locate_call(gl_call *call) {
 }
 
 static gl_status check_kernel(const gl_call *call) {
+    const char *const *cpu_kernels = call->operation->cpu_kernels;
     const char *const *gpu_kernels = call->operation->gpu_kernels;
-    bool cpu = gl_find_name(call->operation->cpu_kernels, call->kernel) >= 0;
+    bool cpu = gl_find_name(cpu_kernels, call->kernel) >= 0;
     bool gpu = gpu_kernels && gl_find_name(gpu_kernels, call->kernel) >= 0;
     if (call->queue.device == GL_CPU ? cpu : gpu) return GL_OK;
     if (cpu || gpu || strcmp(call->kernel, "cublas") == 0)
         return GL_FAIL(GL_BAD_VALUE, "kernel '%s' cannot run this operation on %s; use 'auto'",
                        call->kernel, call->queue.device == GL_CPU ? "the CPU" : "a GPU");
-    return GL_FAIL(GL_BAD_VALUE, "unknown kernel '%s'; use 'auto' or 'reference'", call->kernel);
+    return GL_FAIL(GL_BAD_VALUE, "unknown kernel '%s'; use 'auto' or '%s'", call->kernel,
+                   gl_find_name(cpu_kernels, "reference") >= 0 ? "reference" : *cpu_kernels);
 }
 
 static bool find_usable_gpu(int *device) {

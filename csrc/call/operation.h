@@ -100,8 +100,8 @@ struct gl_operation {
      * gl_operand_set. Some operands may still be empty, and a complex one may have `conj` set. */
     gl_status (*perform)(gl_call *call, gl_summary *explained);
 
-    /* The kernels that can be forced, each list up to a null name, with "reference" among them.
-     * The GPU's is null if it has none, and both are if none can be forced. */
+    /* The kernels that can be forced, each list up to a null name. The GPU's is null if it has
+     * none, and both are if none can be forced. */
     const char *const *cpu_kernels, *const *gpu_kernels;
     const gl_operation *on_lists; /* null, or what runs when Python passes lists of arrays */
     const char *list_item;        /* null unless it takes lists: what messages call one request */

@@ -51,6 +51,7 @@ gl_status gl_cusolver_linalg(const gl_queue *q, const gl_linalg_problem *p, int6
 }
 gl_status gl_plan_work(const gl_routine *routine, const void *problem, const gl_gpu_job *job,
                        gl_work *w) {
+    w->tree.children = 0;
     return absent();
 }
 gl_status gl_run_work(const gl_queue *q, gl_work *w) { return absent(); }

@@ -132,8 +132,8 @@ typedef struct gl_options {
     bool (*should_stop)(void *context); /* asked about ten times a second while a call lasts */
     void *context;
 
-    /* For products and searches. */
-    const char *kernel; /* null or "auto" for the fastest; "cublas" or "reference" */
+    /* For products, searches and attention. */
+    const char *kernel; /* null or "auto" for the fastest; or a name, such as "reference" */
 
     /* For gl_gemm and gl_gemm_list. gl_syrk and gl_herk take trans_a and precision. */
     bool trans_a, trans_b;
@@ -259,11 +259,11 @@ gl_status gl_attention(double scale, bool causal, const gl_array *q, const gl_ar
                        const gl_array *v, const gl_array *mask, const gl_array *out,
                        const gl_options *options);
 
-/* The gradients of q, k and v, in their shapes, given that of `out`. */
+/* The gradients of q, k and v, in their shapes, given the result `out` and its gradient. */
 gl_status gl_attention_backward(double scale, bool causal, const gl_array *q, const gl_array *k,
-                                const gl_array *v, const gl_array *mask, const gl_array *grad,
-                                const gl_array *dq, const gl_array *dk, const gl_array *dv,
-                                const gl_options *options);
+                                const gl_array *v, const gl_array *mask, const gl_array *out,
+                                const gl_array *grad, const gl_array *dq, const gl_array *dk,
+                                const gl_array *dv, const gl_options *options);
 
 /* Settings, which hold for the whole process. A `gpu` is a CUDA ordinal. */
 

@@ -9,12 +9,17 @@
     [GL_ATTENTION_Q] = {.name = "q"}, [GL_ATTENTION_K] = {.name = "k"},                            \
     [GL_ATTENTION_V] = {.name = "v"}, [GL_ATTENTION_MASK] = {"mask", .optional = true}
 
+#define OUTPUT(name) {(name), .access = GL_OUTPUT}
+
 static const gl_operand_spec forward_operands[] = {
-    INPUTS, [GL_ATTENTION_OUT] = {"out", .access = GL_OUTPUT}};
-static const gl_operand_spec backward_operands[] = {
-    INPUTS, [GL_ATTENTION_OUT] = {.name = "grad"}, [GL_ATTENTION_DQ] = {"dq", .access = GL_OUTPUT},
-    [GL_ATTENTION_DK] = {"dk", .access = GL_OUTPUT},
-    [GL_ATTENTION_DV] = {"dv", .access = GL_OUTPUT}};
+    INPUTS, [GL_ATTENTION_OUT] = OUTPUT("out"),
+    [GL_ATTENTION_LOG_SUMS] = {"log_sums", .access = GL_OUTPUT, .optional = true}};
+static const gl_operand_spec backward_operands[] = {INPUTS,
+                                                    [GL_ATTENTION_OUT] = {.name = "out"},
+                                                    [GL_ATTENTION_GRAD] = {.name = "grad"},
+                                                    [GL_ATTENTION_DQ] = OUTPUT("dq"),
+                                                    [GL_ATTENTION_DK] = OUTPUT("dk"),
+                                                    [GL_ATTENTION_DV] = OUTPUT("dv")};
 
 static const gl_attention_options defaults = {.scale.is_unset = true};
 static const gl_option_spec own_options[] = {
@@ -109,13 +114,22 @@ static gl_status check(gl_request *r) {
     int64_t shape[GL_ATTENTION_MOST_DIMS];
     memcpy(shape, o->shape, sizeof shape);
     shape[o->ndim - 1] = gl_length_from_end(r->operands[GL_ATTENTION_V], 1);
-    if (r->operation == &gl_op_attention)
-        return gl_check_result(r, GL_ATTENTION_OUT, GL_F32, o->ndim, shape);
+    if (!r->operands[GL_ATTENTION_GRAD]) {
+        GL_TRY(gl_check_result(r, GL_ATTENTION_OUT, GL_F32, o->ndim, shape));
+        if (gl_in_set(r->new_results, GL_ATTENTION_LOG_SUMS))
+            r->operands[GL_ATTENTION_LOG_SUMS] = 0;
+        if (!r->operands[GL_ATTENTION_LOG_SUMS]) return GL_OK;
+        shape[o->ndim - 1] = 1;
+        return gl_check_result(r, GL_ATTENTION_LOG_SUMS, GL_F32, o->ndim, shape);
+    }
 
-    const gl_tensor *grad = r->operands[GL_ATTENTION_OUT];
-    if (grad->ndim != o->ndim || memcmp(grad->shape, shape, o->ndim * sizeof *shape) != 0)
-        return GL_FAIL(GL_BAD_VALUE, "grad has shape %s, but the result of attention has %s",
-                       GL_SHAPE_TEXT(grad), gl_shape_text(o->ndim, shape).text);
+    GL_FOR_EACH (role, 1u << GL_ATTENTION_OUT | 1u << GL_ATTENTION_GRAD) {
+        const gl_tensor *t = r->operands[role];
+        if (t->ndim != o->ndim || memcmp(t->shape, shape, o->ndim * sizeof *shape) != 0)
+            return GL_FAIL(GL_BAD_VALUE, "%s has shape %s, but the result of attention has %s",
+                           gl_operand_name(r, role), GL_SHAPE_TEXT(t),
+                           gl_shape_text(o->ndim, shape).text);
+    }
     for (int role = GL_ATTENTION_Q; role <= GL_ATTENTION_V; role++)
         GL_TRY(gl_check_result(r, GL_ATTENTION_DQ + role, GL_F32, r->operands[role]->ndim,
                                r->operands[role]->shape));
@@ -128,15 +142,23 @@ static gl_cost cost(const gl_request *r) {
     enum { SOFTMAX_FLOPS = 32 };
     double each = 2 * (double)gl_length_from_end(r->operands[GL_ATTENTION_Q], 1) +
                   2 * (double)gl_length_from_end(r->operands[GL_ATTENTION_V], 1) + SOFTMAX_FLOPS;
-    double passes = r->operation == &gl_op_attention ? 1 : 2.5;
+    double passes = r->operands[GL_ATTENTION_GRAD] ? 2.5 : 1;
     return (gl_cost){.flops = count_scores(o) * each * passes / (1 + o->causal)};
 }
 
+static const char *const cpu_kernels[] = {"blocked", 0}, *const gpu_kernels[] = {"blocked", "fused",
+                                                                                 0};
+
 #define ATTENTION(operands)                                                                        \
-    {GL_DECLARE(operands, own_options, defaults), .check = check, .cost = cost,                    \
-     .perform = gl_perform_attention}
+    {GL_DECLARE(operands, own_options, defaults),                                                  \
+     .check = check,                                                                               \
+     .cost = cost,                                                                                 \
+     .perform = gl_perform_attention,                                                              \
+     cpu_kernels,                                                                                  \
+     gpu_kernels}
 
 const gl_operation gl_op_attention = ATTENTION(forward_operands),
+                   gl_op_attention_into = ATTENTION(forward_operands),
                    gl_op_attention_backward = ATTENTION(backward_operands);
 
 gl_status gl_attention(double scale, bool causal, const gl_array *q, const gl_array *k,
@@ -144,14 +166,14 @@ gl_status gl_attention(double scale, bool causal, const gl_array *q, const gl_ar
                        const gl_options *options) {
     return gl_perform_public(&gl_op_attention,
                              &(gl_attention_options){.scale.real = scale, .causal = causal}, 1,
-                             (const gl_array *[]){q, k, v, mask, out}, options);
+                             (const gl_array *[]){q, k, v, mask, out, 0}, options);
 }
 
 gl_status gl_attention_backward(double scale, bool causal, const gl_array *q, const gl_array *k,
-                                const gl_array *v, const gl_array *mask, const gl_array *grad,
-                                const gl_array *dq, const gl_array *dk, const gl_array *dv,
-                                const gl_options *options) {
-    return gl_perform_public(&gl_op_attention_backward,
-                             &(gl_attention_options){.scale.real = scale, .causal = causal}, 1,
-                             (const gl_array *[]){q, k, v, mask, grad, dq, dk, dv}, options);
+                                const gl_array *v, const gl_array *mask, const gl_array *out,
+                                const gl_array *grad, const gl_array *dq, const gl_array *dk,
+                                const gl_array *dv, const gl_options *options) {
+    return gl_perform_public(
+        &gl_op_attention_backward, &(gl_attention_options){.scale.real = scale, .causal = causal},
+        1, (const gl_array *[]){q, k, v, mask, out, 0, grad, dq, dk, dv}, options);
 }

@@ -10,11 +10,15 @@ enum { GL_ATTENTION_MOST_DIMS = GL_MAX_DIMS - 2 };
 typedef struct {
     gl_scalar scale;
     bool causal;
+    gl_attention_rival rival;
+    bool must_gain; /* a GPU does nothing unless it is predicted to beat the rival */
 
     /* Set by checking. */
     int ndim;
     int64_t shape[GL_ATTENTION_MOST_DIMS]; /* of the scores */
     int64_t group;                         /* so many heads of q share one of k and v */
+
+    bool is_declined; /* set by performing or explaining, under `must_gain` */
 } gl_attention_options;
 
 gl_status gl_perform_attention(gl_call *call, gl_summary *explained);

@@ -90,6 +90,17 @@ static void order_axes(group *g, gl_attention_problem *p) {
     }
 }
 
+static gl_status run_on_gpu(gl_call *call, const gl_attention_problem *p, gl_summary *explained) {
+    gl_attention_options *o = call->requests->options;
+    gl_gpu_job job = {gl_cuda_facts(&call->queue, gl_memory_left(call)), .kernel = call->kernel};
+    GL_CLEANUP(gl_end_work) gl_work w;
+    GL_TRY(gl_plan_work(&gl_attention_routine, p, &job, &w));
+    w.must_beat_library = o->must_gain;
+    o->is_declined = o->must_gain && !(w.routine->library_microseconds && gl_beats_library(&w));
+    if (explained) return gl_add_summary(explained, w.summary);
+    return o->is_declined ? GL_OK : gl_run_work(&call->queue, &w);
+}
+
 static gl_status stage_and_run(gl_call *call, int device, gl_summary *explained) {
     const gl_request *r = call->requests;
     const gl_attention_options *o = r->options;
@@ -100,7 +111,8 @@ static gl_status stage_and_run(gl_call *call, int device, gl_summary *explained)
                               .scale = (float)o->scale.real,
                               .causal = o->causal,
                               .backward = !gl_is_result(r->operation, GL_ATTENTION_OUT),
-                              .has_no_outputs = gl_tensor_size(r->operands[GL_ATTENTION_OUT]) == 0};
+                              .has_no_outputs = gl_tensor_size(r->operands[GL_ATTENTION_OUT]) == 0,
+                              .rival = o->rival};
     group g;
     memset(g.all, 0, sizeof g.all);
     g.result = &g.views[__builtin_ctz(r->results)];
@@ -116,9 +128,7 @@ static gl_status stage_and_run(gl_call *call, int device, gl_summary *explained)
     }
     fold_heads(&g, &p);
     order_axes(&g, &p);
-    if (device == GL_CPU) return gl_cpu_attention(&p, explained);
-    gl_gpu_job job = {.gpu = gl_cuda_facts(&call->queue, gl_memory_left(call))};
-    return gl_do_work(&call->queue, &gl_attention_routine, &p, &job, explained);
+    return device == GL_CPU ? gl_cpu_attention(&p, explained) : run_on_gpu(call, &p, explained);
 }
 
 gl_status gl_perform_attention(gl_call *call, gl_summary *explained) {

@@ -13,7 +13,7 @@ extern const gl_operation gl_op_convert, gl_op_to_half, gl_op_from_half;
 extern const gl_operation gl_op_nearest;
 
 /* These take a gl_attention_options. */
-extern const gl_operation gl_op_attention, gl_op_attention_backward;
+extern const gl_operation gl_op_attention, gl_op_attention_into, gl_op_attention_backward;
 
 /* These take a gl_linalg_options. */
 extern const gl_operation gl_op_cholesky, gl_op_cho_solve, gl_op_lu_factor, gl_op_lu_solve,

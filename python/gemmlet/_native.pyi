@@ -174,18 +174,38 @@ def attention(
     scale: SupportsFloat | None = None,
     device: str | None = None,
     stream: _Stream = None,
+    kernel: str = "auto",
 ) -> _Array: ...
-def attention_backward(
+def attention_into(
     q: _Array,
     k: _Array,
     v: _Array,
-    grad: _Array,
+    out: _Array,
+    log_sums: _Array = None,
     *,
     mask: _Array = None,
     causal: bool = False,
     scale: SupportsFloat | None = None,
     device: str | None = None,
     stream: _Stream = None,
+    kernel: str = "auto",
+) -> _Array: ...
+def attention_backward(
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    out: _Array,
+    grad: _Array,
+    dq: _Array = None,
+    dk: _Array = None,
+    dv: _Array = None,
+    *,
+    mask: _Array = None,
+    causal: bool = False,
+    scale: SupportsFloat | None = None,
+    device: str | None = None,
+    stream: _Stream = None,
+    kernel: str = "auto",
 ) -> tuple[_Array, _Array, _Array]: ...
 def convert(
     x: _Array,

@@ -92,26 +92,37 @@ def _keywords(q: Tensor, mask: Tensor | None, causal: bool, scale: float | None)
 
 
 def _compute(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
-    return gl.attention(q, k, v, **_keywords(q, *options))
+    return gl._native.attention_into(q, k, v, _describe(q, k, v), **_keywords(q, *options))
 
 
-def _compute_backward(q: Tensor, k: Tensor, v: Tensor, grad: Tensor, *options: Any) -> Any:
-    return gl._native.attention_backward(q, k, v, grad, **_keywords(q, *options))
+def _compute_backward(*arguments: Any) -> Any:
+    gradients, keywords = _describe_backward(*arguments), _keywords(arguments[0], *arguments[5:])
+    return gl._native.attention_backward(*arguments[:5], *gradients, **keywords)
+
+
+def _empty(like: Tensor, shape: Any) -> Tensor:
+    """With the heads inside the rows, as from PyTorch's kernel, so that joining them is free."""
+    if len(shape) < 3:
+        return like.new_empty(shape)
+    order = *range(len(shape) - 3), len(shape) - 2, len(shape) - 3, len(shape) - 1
+    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
 
 
 def _batch_shape(q: Any, k: Any, v: Any) -> tuple[Any, ...]:
     """From shapes. If q has several heads, the result has as many."""
+    if len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0] and q[1] != 1:
+        return q[0], q[1]  # broadcast_shapes is slow
     if len(q) > 2 and q[-3] != 1:
         return (*torch.broadcast_shapes(q[:-3], k[:-3], v[:-3]), q[-3])
     return tuple(torch.broadcast_shapes(q[:-2], k[:-2], v[:-2]))
 
 
 def _describe(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
-    return q.new_empty((*_batch_shape(q.shape, k.shape, v.shape), q.shape[-2], v.shape[-1]))
+    return _empty(q, (*_batch_shape(q.shape, k.shape, v.shape), q.shape[-2], v.shape[-1]))
 
 
 def _describe_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    return tuple(x.new_empty(x.shape) for x in arguments[:3])
+    return tuple(_empty(x, x.shape) for x in arguments[:3])
 
 
 def _count_flops(q: Any, k: Any, v: Any, *_: Any, **__: Any) -> Any:
@@ -141,7 +152,7 @@ def _vmap(info: Any, axes: Any, *arguments: Any) -> tuple[Tensor, int]:
 
 
 def _vmap_backward(info: Any, axes: Any, *arguments: Any) -> tuple[Any, Any]:
-    gradients = _backward(*_mapped(info, axes, arguments[:5]), *arguments[5:])
+    gradients = _backward(*_mapped(info, axes, arguments[:6]), *arguments[6:])
     return tuple(
         gradient.flatten(0, gradient.ndim - x.ndim - (axis is None))
         for gradient, x, axis in zip(gradients, arguments, axes, strict=False)
@@ -161,16 +172,17 @@ class _Attention(Derivatives):
         *operands, causal, scale, done = arguments
         if ctx.needs_input_grad[3]:
             raise NotImplementedError("gemmlet::attention has no derivative for its mask")
-        ctx.save_for_backward(*operands)
+        out = done[0] if done else _compute(*arguments[:-1])
+        ctx.save_for_backward(*operands, out)
         ctx.options = causal, scale
-        return done[0] if done else _compute(*arguments[:-1])
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, mask = ctx.saved_tensors
+        q, k, v, mask, out = ctx.saved_tensors
         if grad.layout != torch.strided:
             grad = grad.to_dense()
-        return (*_backward(q, k, v, grad, mask, *ctx.options), None, None, None, None)
+        return (*_backward(q, k, v, out, grad, mask, *ctx.options), None, None, None, None)
 
     jvp = staticmethod(_refuse)
 
@@ -194,7 +206,7 @@ _attention = define(
     _count_flops,
 )
 _backward = define(
-    f"attention_backward(Tensor q, Tensor k, Tensor v, Tensor grad, {_OPTIONS})"
+    f"attention_backward(Tensor q, Tensor k, Tensor v, Tensor out, Tensor grad, {_OPTIONS})"
     " -> (Tensor, Tensor, Tensor)",
     _compute_backward,
     _Backward,

@@ -15,7 +15,7 @@ GROUPED = Case((2, 4, 9, 8), (2, 2, 11, 8), mask=(2, 1, 9, 11))
 
 def both(q, k, v, grad, mask, **keywords):
     out = gl.attention(q, k, v, mask=mask, **keywords)
-    return out, *gl._native.attention_backward(q, k, v, grad, mask=mask, **keywords)
+    return out, *gl._native.attention_backward(q, k, v, out, grad, mask=mask, **keywords)
 
 
 def ones(*shape, dtype="f4"):
@@ -127,6 +127,7 @@ def test_host_arrays_beyond_the_memory_limit(memory_limit):
         (ValueError, "must broadcast", {"q": ones(3, 4, 5, 8), "k": ones(2, 2, 7, 8)}),
         (ValueError, r"mask has shape \(2, 5, 7\).*\(4, 5, 7\)", {"mask": ones(2, 5, 7)}),
         (ValueError, "mask has shape", {"mask": ones(3, 4, 5, 7)}),
+        (ValueError, "unknown kernel 'flash'; use 'auto' or 'blocked'", {"kernel": "flash"}),
         (ValueError, "too large", {"q": ones(2**30, 8), "k": (k := ones(2**30, 8)), "v": k}),
         (MemoryError, None, {"q": ones(2**46, 8)}),
         (MemoryError, None, {"k": (k := ones(2**48, 8)), "v": k}),
@@ -138,6 +139,11 @@ def test_bad_input(device, error, message, changes):
         gl.attention(**arguments, device=device)
 
 
+def test_the_cpu_has_no_fused_kernel():
+    with pytest.raises(ValueError, match="'fused' cannot run this operation on the CPU"):
+        gl.attention(*GROUPED.arrays()[:3], kernel="fused", device="cpu")
+
+
 def test_fourteen_axes():
     arrays = Case((*[2] * 11, 4, 1, 2), (*[1, 2] * 5, 1, 2, 2, 2), causal=True).arrays()
     arrays = [x if x is None else np.asfortranarray(x) for x in arrays]
@@ -147,7 +153,7 @@ def test_fourteen_axes():
 def test_memory_grows_with_the_lengths(device):
     def workspace(length):
         x = put(np.zeros((2, length, 8), "f4"), device)
-        plan = gl.explain(gl.attention, x, x, x, device=device)
+        plan = gl.explain(gl.attention, x, x, x, device=device, kernel="blocked")
         assert (plan.kernel, plan.copies) == ("blocked", ())
         return plan.workspace_bytes
 

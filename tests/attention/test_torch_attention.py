@@ -97,7 +97,7 @@ def test_opcheck(tensors, case):
     options = mask, case.causal, case.scale
     k = k.detach().mT.contiguous().mT.requires_grad_()
     torch.library.opcheck(torch.ops.gemmlet.attention.default, (q, k, v, *options))
-    plain = (x.detach() for x in (q, k, v))
+    plain = (x.detach() for x in (q, k, v, torch.ops.gemmlet.attention(q, k, v, *options)))
     torch.library.opcheck(torch.ops.gemmlet.attention_backward.default, (*plain, grad, *options))
 
 

@@ -39,13 +39,13 @@ static bool run(const gl_gpu *gpu, int64_t length, bool causal, bool backward) {
                               D,      D,     1,     causal, .backward = backward};
     if (!backward) p.stacks *= GROUP, p.repeats = 1;
     gl_tensor tensors[GL_ATTENTION_ROLES];
-    for (int role = 0; role < (backward ? GL_ATTENTION_ROLES : GL_ATTENTION_DQ); role++) {
+    for (int role = 0; role < (backward ? GL_ATTENTION_ROLES : GL_ATTENTION_GRAD); role++) {
         gl_tensor *t = &tensors[role];
         CHECK(gl_tensor_init(t, GL_F32, 0, 5, (int64_t[]){STACKS, GROUP, HEADS, length, D}) ==
               GL_OK);
         t->data = address(role, 0);
         if (gl_follows_keys(role)) t->strides[1] = 0;
-        if (role != GL_ATTENTION_MASK) p.operands[role] = t;
+        if (role != GL_ATTENTION_MASK && role != GL_ATTENTION_LOG_SUMS) p.operands[role] = t;
     }
     gl_attention_leaves leaves = {softmax, GL_BLOCK_SCORES, GL_LEAST_BLOCK_ROWS, GL_BLOCK_SCORES};
     gl_attention_tasks tasks;

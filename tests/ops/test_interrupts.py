@@ -15,7 +15,7 @@ ENDLESS = {
     "symv": "gl.symv(ones(2**22, 2**22), ones(2**22, 4), **on)",
     "nearest": "gl.nearest(ones(1000, 128), ones(2**40, 128), **on)",
     "attention": "gl.attention(ones(2**19, 8), y := ones(2**21, 8), y, **on)",
-    "gradients": "gl._native.attention_backward(y := ones(4, 2**19, 8), y, y, y, **on)",
+    "gradients": "gl._native.attention_backward(y := ones(4, 2**19, 8), y, y, y, y, **on)",
 }
 
 

@@ -28,7 +28,8 @@ class Array(c.Structure):
 class Options(c.Structure):
     _fields_ = (
         ("place", c.c_int),
-        ("stream_to_kernel", c.c_void_p * 7),
+        ("before_kernel", c.c_void_p * 6),
+        ("kernel", c.c_char_p),
         ("trans_a_to_iterated", c.c_bool * 4),
         ("bias", c.c_void_p),
         ("activation_and_precision", c.c_int * 2),
@@ -45,8 +46,8 @@ def describe(operand):
     return c.byref(Array(x.ptr, TYPES[x.dtype.name], x.ndim, x.shape, STRIDED, strides))
 
 
-def call(name, device, *operands, lower=False):
-    options = Options(ON_CPU if device == "cpu" else ON_GPU, lower=lower)
+def call(name, device, *operands, lower=False, kernel="auto"):
+    options = Options(ON_CPU if device == "cpu" else ON_GPU, kernel=kernel.encode(), lower=lower)
     gl.synchronize(device)
     status = getattr(LIBRARY, f"gl_{name}")(*map(describe, operands), c.byref(options))
     gl.synchronize(device)

@@ -48,7 +48,7 @@ def takes_everything(device, kernel):
 
 def skip_if_absent(kernel):
     """Skips a test of a kernel that a working GPU may lack."""
-    if kernel in ("fp16x2", "tma16") and gl.device_info("cuda").capability != (9, 0):
+    if kernel in ("fp16x2", "tma16", "fused") and gl.device_info("cuda").capability != (9, 0):
         pytest.skip(f"the {kernel} kernel needs Hopper")
     if kernel == "onchip" and not (8, 0) <= gl.device_info("cuda").capability <= (9, 0):
         pytest.skip("the onchip kernel needs compute capability 8.0 to 9.0")

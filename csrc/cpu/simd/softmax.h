@@ -24,8 +24,10 @@ INLINE const float *addends_of(gl_matrix row, int64_t count, float *buffer) {
 INLINE floats *register_at(float *row, int64_t j) { return (floats *)(row + j); }
 
 /* Scales and masks a row, pads it with -inf, and returns its largest number. */
-INLINE float mask_scores(bool masked, float *scores, int64_t keys, float scale, gl_matrix row) {
-    const floats lowest = splat_f32(-INFINITY), factor = splat_f32(scale);
+INLINE float mask_scores(bool masked, float *scores, int64_t keys, const gl_softmax *call,
+                         gl_matrix row) {
+    const floats lowest = splat_f32(-INFINITY), factor = splat_f32(call->scale);
+    const float hiding = call->hiding;
     floats largest = lowest;
     float buffer[SOFTMAX_PIECE];
     for (int64_t start = 0; start < keys; start += SOFTMAX_PIECE) {
@@ -37,7 +39,7 @@ INLINE float mask_scores(bool masked, float *scores, int64_t keys, float scale, 
             if (masked) {
                 floats addend = *(const unaligned_f32 *)(addends + j);
                 x = fma_f32(*at, factor, addend);
-                x = (floats)choose((words)(addend == lowest), (words)lowest, (words)x);
+                x = (floats)choose((words)(addend <= hiding), (words)lowest, (words)x);
             }
             if (j + WORDS > count)
                 x = (floats)choose((words)((ints){WORD_NUMBERS(0)} < count - j), (words)x,
@@ -51,8 +53,8 @@ INLINE float mask_scores(bool masked, float *scores, int64_t keys, float scale, 
     return most;
 }
 
-/* In the rest, `length` is whole registers. */
-static void weigh_row(float *scores, int64_t length, float largest) {
+/* In the rest, `length` is whole registers. This returns the sum that it divided by. */
+static double weigh_row(float *scores, int64_t length, float largest) {
     floats shift = splat_f32(largest == -INFINITY ? 0 : largest);
     double total = 0;
     for (int64_t start = 0; start < length; start += SOFTMAX_PIECE) {
@@ -69,6 +71,7 @@ static void weigh_row(float *scores, int64_t length, float largest) {
         floats *at = register_at(scores, j);
         *at = (floats)((words)*at & ~(words)(*at < least)) * factor;
     }
+    return total;
 }
 
 INLINE float mean_above(float centre, float *weights, float *slopes, int64_t length) {
@@ -98,10 +101,12 @@ static void softmax(const gl_softmax *x, int64_t first, int64_t count) {
         int64_t length = gl_round_up(keys, WORDS);
         float *scores = x->scores + row * x->pitch;
         gl_matrix addends = gl_matrix_at(x->mask, row / x->rows, i, 0);
-        float largest = addends.data ? mask_scores(true, scores, keys, x->scale, addends)
-                                     : mask_scores(false, scores, keys, x->scale, addends);
+        float largest = addends.data ? mask_scores(true, scores, keys, x, addends)
+                                     : mask_scores(false, scores, keys, x, addends);
         if (length < x->keys) memset(scores + length, 0, (x->keys - length) * sizeof *scores);
-        weigh_row(scores, length, largest);
+        double total = weigh_row(scores, length, largest);
+        float *log_sum = gl_matrix_at(x->log_sums, row / x->rows, i, 0).data;
+        if (log_sum) *log_sum = total == 0 ? 0 : (float)(largest + log(total));
         if (!x->slopes) continue;
         float *slopes = x->slopes + row * x->pitch;
         memset(slopes + keys, 0, (gl_max(length, x->keys) - keys) * sizeof *slopes);

@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(THREADS)
                        : static_cast<const uint8_t *>(x.mask.data)[at] ? 0
                                                                        : -INFINITY;
         float score = fmaf(scores[j], x.scale, addend);
-        return addend == -INFINITY ? addend : score;
+        return addend <= x.hiding ? -INFINITY : score;
     };
 
     float shift = -INFINITY;
@@ -58,6 +58,9 @@ __global__ void __launch_bounds__(THREADS)
     auto add = [](double a, double b) { return a + b; };
     total = combine<GROUP>(total, add);
     if (slopes) mean = combine<GROUP>(mean, add);
+    if (x.log_sums.data && first == 0)
+        static_cast<float *>(x.log_sums.data)[offset_of(x.log_sums, row / x.rows, i, 0)] =
+            total == 0 ? 0 : shift + logf(float(total));
     double inverse = total == 0 ? 0 : 1 / total;
     // The mean is kept in two parts, since the slope of a weight near 1 cancels nearly all of it.
     float factor = float(inverse), centre = float(mean * inverse),
