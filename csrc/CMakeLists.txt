@@ -4,7 +4,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS algo/*.c cpu/*.c core/*.c call/*.c o
 if(cuda)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS cuda/*.cu)
   file(GLOB hopper_kernels CONFIGURE_DEPENDS cuda/gemm/fp16x2/*.cu cuda/gemm/tma16/*.cu
-       cuda/nearest/filter_wgmma.cu)
+       cuda/nearest/filter_wgmma.cu cuda/attention/fused/*.cu)
   file(GLOB onchip_kernels CONFIGURE_DEPENDS cuda/gemm/onchip/*.cu)
   file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS cuda/*.c)
   list(REMOVE_ITEM kernels ${hopper_kernels} ${onchip_kernels})

@@ -167,6 +167,12 @@ typedef struct gl_symv_costs {
     double start, row, memory; /* as in the cost model, for one read of the triangle */
 } gl_symv_costs;
 
+/* An attention kernel's forward pass, and then its backward pass. A step is 64 rows against 64 keys
+ * on one multiprocessor, and costs `step` and `column` for each column. */
+typedef struct {
+    double start, item, step, column, masked_step, memory;
+} gl_attention_costs;
+
 typedef struct gl_tuning {
     const char *card; /* as CUDA names it */
     gl_costs costs;
@@ -185,4 +191,6 @@ typedef struct gl_tuning {
     /* Tiles get lower until each multiprocessor has this many. The tallest end unevenly, so for one
      * vector, whose records are small anyway, it takes more. */
     int64_t symv_tiles, symv_tall_tiles;
+    gl_attention_costs fused[2], torch_fused[2],
+        torch_unfused[2]; /* PyTorch's are on the low side */
 } gl_tuning;

@@ -17,7 +17,7 @@ struct Descriptor {
 
     // Advances the start address, in units of 16 bytes.
     __device__ Descriptor operator+(int chunks) const { return {chunk + chunks, format}; }
-    // For an MN-major matrix over 64 wide: the bytes from one block of 64 to the next.
+    // For an MN-major matrix that is wider than a row: the bytes from one block to the next.
     __device__ Descriptor with_leading_offset(int bytes) const {
         return {chunk | bytes >> 4 << 16, format};
     }
@@ -51,12 +51,14 @@ template <int Pending, int Sums> __device__ __forceinline__ void wgmma_wait(floa
 
 // clang-format off
 #define GL_SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define GL_SUMS_16(i) GL_SUMS_4(i), GL_SUMS_4(i + 4), GL_SUMS_4(i + 8), GL_SUMS_4(i + 12)
-#define GL_SUMS_32 GL_SUMS_16(0), GL_SUMS_16(16)
-#define GL_SUMS_48 GL_SUMS_32, GL_SUMS_16(32)
-#define GL_SUMS_64 GL_SUMS_48, GL_SUMS_16(48)
-#define GL_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define GL_SIXTEEN(i) GL_SUMS_4(i), GL_SUMS_4(i + 4), GL_SUMS_4(i + 8), GL_SUMS_4(i + 12)
+#define GL_SUMS_16 GL_SIXTEEN(0)
+#define GL_SUMS_32 GL_SUMS_16, GL_SIXTEEN(16)
+#define GL_SUMS_48 GL_SUMS_32, GL_SIXTEEN(32)
+#define GL_SUMS_64 GL_SUMS_48, GL_SIXTEEN(48)
+#define GL_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define GL_NAMES_32 GL_NAMES_16 \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define GL_NAMES_48 GL_NAMES_32 \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define GL_NAMES_64 GL_NAMES_48 \
@@ -71,24 +73,30 @@ template <int Pending, int Sums> __device__ __forceinline__ void wgmma_wait(floa
     else GL_WGMMA_OF("bf16.bf16", __VA_ARGS__)
 // clang-format on
 
-// d = a b, or d += a b, for a 64 x 16 matrix of T and a 16 x 128 one.
-template <class T, bool TransA = false, bool TransB = false>
-__device__ __forceinline__ void wgmma(float (&d)[64], Descriptor a, Descriptor b, bool add) {
-    GL_WGMMA(128, 64, "%64", "%65, %66, add, 1, 1, %67, %68", "l"(a.bits()), "l"(b.bits()),
-             "n"(int(TransA)), "n"(int(TransB)));
+// d = a b, or d += a b, for a 64 x 16 matrix of T and one of 16 rows and 64 or 128 columns.
+template <class T, bool TransA = false, bool TransB = false, int Sums>
+__device__ __forceinline__ void wgmma(float (&d)[Sums], Descriptor a, Descriptor b, bool add) {
+#define GL_DESCRIPTORS "l"(a.bits()), "l"(b.bits()), "n"(int(TransA)), "n"(int(TransB))
+    if constexpr (Sums == 32) {
+        GL_WGMMA(64, 32, "%32", "%33, %34, add, 1, 1, %35, %36", GL_DESCRIPTORS);
+    } else {
+        GL_WGMMA(128, 64, "%64", "%65, %66, add, 1, 1, %67, %68", GL_DESCRIPTORS);
+    }
 }
 
-// The same with a warp's 16 rows of `a` in its registers, as for mma, and 64, 96 or 128 columns.
-template <class T, int Sums>
+// The same with a warp's 16 rows of `a` in its registers, as for mma, and 32 to 128 columns.
+template <class T, bool TransB = false, int Sums>
 __device__ __forceinline__ void wgmma(float (&d)[Sums], const uint32_t (&a)[4], Descriptor b,
                                       bool add) {
-#define GL_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits())
-    if constexpr (Sums == 32) {
-        GL_WGMMA(64, 32, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, 0", GL_FACTORS);
+#define GL_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(int(TransB))
+    if constexpr (Sums == 16) {
+        GL_WGMMA(32, 16, "%16", "{%17, %18, %19, %20}, %21, add, 1, 1, %22", GL_FACTORS);
+    } else if constexpr (Sums == 32) {
+        GL_WGMMA(64, 32, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", GL_FACTORS);
     } else if constexpr (Sums == 48) {
-        GL_WGMMA(96, 48, "%48", "{%49, %50, %51, %52}, %53, add, 1, 1, 0", GL_FACTORS);
+        GL_WGMMA(96, 48, "%48", "{%49, %50, %51, %52}, %53, add, 1, 1, %54", GL_FACTORS);
     } else {
-        GL_WGMMA(128, 64, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, 0", GL_FACTORS);
+        GL_WGMMA(128, 64, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70", GL_FACTORS);
     }
 }
 

@@ -5,6 +5,7 @@
 // the team's registers is read again.
 #include <cooperative_groups.h>
 
+#include "cuda/device/halves.cuh"
 #include "cuda/device/hopper/ptx.cuh"
 #include "cuda/gemm/fp16x2/statistics.cuh"
 
@@ -83,17 +84,14 @@ __device__ Range reduce_range(Range own, int team_warps, Exchange &exchange) {
 }
 
 __device__ __forceinline__ void store(const float *x, float scale, char *row, int position) {
-    Vec<__half2> high, low;
+    alignas(uint4) uint32_t high[4], low[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        float2 scaled = {x[2 * i] * scale, x[2 * i + 1] * scale};
-        high.v[i] = __float22half2_rn(scaled);
-        float2 kept = __half22float2(high.v[i]);
         // A quarter of remainders are ties. Rounded to even, a value that recurs, such as a
         // stencil's, would always err the same way. So ties are broken by position.
         float tilt = (i == 0 || i == 3 ? 1 : -1) * 0x1p-3f;
-        low.v[i] = __floats2half2_rn((scaled.x - kept.x) * (LOW_SCALE + tilt),
-                                     (scaled.y - kept.y) * (LOW_SCALE - tilt));
+        cut_in_halves({x[2 * i] * scale, x[2 * i + 1] * scale}, high[i], low[i],
+                      {LOW_SCALE + tilt, LOW_SCALE - tilt});
     }
     reinterpret_cast<uint4 *>(row)[position] = reinterpret_cast<uint4 &>(high);
     reinterpret_cast<uint4 *>(row)[position ^ 4] = reinterpret_cast<uint4 &>(low);
