@@ -46,8 +46,9 @@ def describe(operand):
     return c.byref(Array(x.ptr, TYPES[x.dtype.name], x.ndim, x.shape, STRIDED, strides))
 
 
-def call(name, device, *operands, lower=False, kernel="auto"):
-    options = Options(ON_CPU if device == "cpu" else ON_GPU, kernel=kernel.encode(), lower=lower)
+def call(name, device, *operands, lower=False, kernel=None):
+    place = ON_CPU if device == "cpu" else ON_GPU
+    options = Options(place, kernel=kernel and kernel.encode(), lower=lower)
     gl.synchronize(device)
     status = getattr(LIBRARY, f"gl_{name}")(*map(describe, operands), c.byref(options))
     gl.synchronize(device)
