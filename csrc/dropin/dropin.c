@@ -16,9 +16,9 @@ bool gl_dropin_start(bool always, bool check) {
 }
 
 void gl_dropin_stop(bool always, bool check) {
-    if (!gl_turn_off(always, check)) return;
+    bool is_last = gl_turn_off(always, check);
     gl_update_modules();
-    gl_notify_stopped();
+    if (is_last) gl_notify_stopped();
 }
 
 bool gl_dropin_is_on(void) { return gl_start_count; }

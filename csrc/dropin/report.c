@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "dropin/hooks/hooks.h"
+#include "dropin/python/torch.h"
 
 enum { COLUMNS = 7, CELL_BYTES = 96 };
 
@@ -154,6 +155,7 @@ static void write_no_calls(gl_report *report) {
 
 static void write_unseen(gl_report *report) {
     if (gl_unhooked) append(report, "Not seen: %s.\n", gl_unhooked);
+    if (gl_unseen_attention) append(report, "Not seen: %s.\n", gl_unseen_attention);
     name_libraries(report, "Not seen: some calls to ", is_incomplete,
                    ", which could not be hooked.");
     name_libraries(report, "Not counted: the calls of ", only_calls_itself,

@@ -83,11 +83,16 @@ static inline gl_verdict gl_take(const char *how) {
     return (gl_verdict){.why = how, .taken = true};
 }
 
+typedef struct gl_attention_sizes gl_attention_sizes; /* see offer/attention.h */
+typedef struct gl_attention_offer gl_attention_offer;
+
 typedef struct {
     gl_verdict (*on_host)(const gl_offer *offer);
     gl_verdict (*on_gpu)(const gl_offer *offer); /* the calling thread's current one */
     void (*rest)(void);                          /* gives idle GPU memory back */
     int (*vector_bytes)(void);                   /* of the registers that the CPU's kernels use */
+    const char *(*refusal_of_attention)(const gl_attention_sizes *sizes, bool always);
+    gl_verdict (*attend)(const gl_attention_offer *offer);
 } gl_offer_functions;
 
 extern const gl_offer_functions gl_offers;

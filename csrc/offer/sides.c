@@ -3,6 +3,7 @@
 #include "core/normalise.h"
 #include "core/overlap.h"
 #include "cpu/processor.h"
+#include "offer/attention.h"
 
 const char *gl_describe_offered(gl_matrix x, int device, int64_t batch, int64_t rows, int64_t cols,
                                 gl_tensor *t) {
@@ -38,4 +39,5 @@ static void rest(void) {
 
 static int vector_bytes(void) { return gl_cpu_facts().vector_bytes; }
 
-const gl_offer_functions gl_offers = {gl_take_on_host, gl_take_on_gpu, rest, vector_bytes};
+const gl_offer_functions gl_offers = {gl_take_on_host, gl_take_on_gpu,          rest,
+                                      vector_bytes,    gl_refusal_of_attention, gl_take_attention};

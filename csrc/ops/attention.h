@@ -11,14 +11,17 @@ typedef struct {
     gl_scalar scale;
     bool causal;
     gl_attention_rival rival;
-    bool must_gain; /* a GPU does nothing unless it is predicted to beat the rival */
+    bool must_gain;           /* so explaining says whether a GPU is predicted to beat the rival */
+    double host_microseconds; /* which count against it */
 
     /* Set by checking. */
     int ndim;
     int64_t shape[GL_ATTENTION_MOST_DIMS]; /* of the scores */
     int64_t group;                         /* so many heads of q share one of k and v */
 
-    bool is_declined; /* set by performing or explaining, under `must_gain` */
+    /* Set by a GPU's plan. */
+    bool is_declined;
+    const char *kernel;
 } gl_attention_options;
 
 gl_status gl_perform_attention(gl_call *call, gl_summary *explained);

@@ -95,10 +95,12 @@ static gl_status run_on_gpu(gl_call *call, const gl_attention_problem *p, gl_sum
     gl_gpu_job job = {gl_cuda_facts(&call->queue, gl_memory_left(call)), .kernel = call->kernel};
     GL_CLEANUP(gl_end_work) gl_work w;
     GL_TRY(gl_plan_work(&gl_attention_routine, p, &job, &w));
-    w.must_beat_library = o->must_gain;
+    gl_status status =
+        explained ? gl_add_summary(explained, w.summary) : gl_run_work(&call->queue, &w);
+    o->kernel = w.summary.kernel;
+    w.summary.microseconds += o->host_microseconds;
     o->is_declined = o->must_gain && !(w.routine->library_microseconds && gl_beats_library(&w));
-    if (explained) return gl_add_summary(explained, w.summary);
-    return o->is_declined ? GL_OK : gl_run_work(&call->queue, &w);
+    return status;
 }
 
 static gl_status stage_and_run(gl_call *call, int device, gl_summary *explained) {

@@ -113,7 +113,7 @@ class Acceleration:
 
 
 def accelerate(*, always: bool = False, check: bool = False) -> Acceleration:
-    """Let gemmlet take calls to BLAS, cuBLAS and NumPy's linalg wherever it is predicted faster.
+    """Let gemmlet take calls to BLAS, cuBLAS, NumPy's linalg and PyTorch's attention, if faster.
 
     It works with NumPy, SciPy, scikit-learn, PyTorch, CuPy and JAX, imported before or after. Call
     it before the first product on a GPU. It lasts until the result's `stop()`, or the end of its

@@ -1,5 +1,7 @@
 """Attention for PyTorch: the operators `gemmlet::attention` and `gemmlet::attention_backward`."""
 
+import ctypes
+import functools
 import math
 from typing import Any
 
@@ -7,14 +9,17 @@ import torch
 from torch import Tensor
 from torch.backends.cuda import SDPAParams, can_use_efficient_attention, mem_efficient_sdp_enabled
 from torch.fx import Proxy
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 from torch.nn import functional
 from torch.overrides import handle_torch_function
+from torch.utils._python_dispatch import _disable_current_modes
 
 import gemmlet as gl
 from gemmlet._torch_dispatch import Derivatives, define, with_rank
+from gemmlet._torch_switch.offers import FUSED, UNFUSED, forward_sizes
 
-_LEAST_SCORES = 2**25  # with fewer, launching the blocks may take longer than PyTorch's kernels
+_refusal_of_attention = ctypes.PyDLL(gl._native.__file__).gl_refusal_of_attention
+_refusal_of_attention.restype = ctypes.c_void_p
 
 
 def scaled_dot_product_attention(
@@ -27,13 +32,13 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.scaled_dot_product_attention`, by gemmlet where PyTorch fuses none."""
+    """`torch.nn.functional.scaled_dot_product_attention`, by gemmlet where that is faster."""
     tensors = query, key, value, attn_mask
     if any(isinstance(x, Proxy) for x in tensors):  # torch.fx records the call as one node
         options = dropout_p, is_causal, scale, enable_gqa
         return handle_torch_function(scaled_dot_product_attention, tensors, *tensors, *options)
     served = dropout_p == 0 and _serves(*tensors, is_causal, scale, enable_gqa)
-    if served and _pays(query, key):
+    if served and _pays(*tensors, is_causal):
         return _attention(*tensors, is_causal, scale)
     return functional.scaled_dot_product_attention(
         *tensors, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
@@ -67,23 +72,41 @@ def _serves(
     )
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _cannot_fuse_groups(device: torch.device) -> bool:
-    """Whether PyTorch's fused float32 kernel is enabled, but refuses grouped heads."""
-    q, k = (torch.empty(1, heads, 8, 8, dtype=torch.float32, device=device) for heads in (4, 2))
-    grouped = SDPAParams(q, k, k, None, 0.0, False, True)
-    return mem_efficient_sdp_enabled() and not can_use_efficient_attention(grouped)
-
-
-def _pays(q: Tensor, k: Tensor) -> bool:
-    """Whether PyTorch would store all of many scores."""
-    scores = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
-    return (
-        q.is_cuda
-        and q.shape[1] != k.shape[1]
-        and not statically_known_true(scores < _LEAST_SCORES)
-        and _cannot_fuse_groups(q.device)
+def _pays(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> bool:
+    """A length that is symbolic counts as long, so that one graph serves them all."""
+    if not q.is_cuda:
+        return False
+    batch, rows, keys = (
+        guard_scalar(n) if has_static_value(n) else usual
+        for n, usual in ((q.shape[0], 4), (q.shape[2], 2048), (k.shape[2], 2048))
     )
+    heads, key_heads, d, value_d = (
+        guard_scalar(n) for n in (q.shape[1], k.shape[1], q.shape[3], v.shape[3])
+    )
+    lengths = batch, heads, rows, d, batch, key_heads, keys, d, batch, key_heads, keys, value_d
+    return bool(_is_predicted_faster(q.device, bool(causal), mask is not None, *lengths))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_predicted_faster(device: torch.device, causal: bool, masked: bool, *lengths: int) -> bool:
+    """By the switch's rule."""
+    if not mem_efficient_sdp_enabled():
+        return False
+    _, heads, _, d, _, key_heads, *_, value_d = lengths
+    rival = FUSED if _is_fused(device, heads != key_heads, d, value_d) else UNFUSED
+    sizes = forward_sizes(rival, device.index, causal, masked, *lengths)
+    return not _refusal_of_attention(sizes, False)
+
+
+@functools.cache
+def _is_fused(device: torch.device, grouped: bool, d: int, value_d: int) -> bool:
+    """Whether PyTorch's efficient kernel, which is enabled, takes such heads."""
+    with _disable_current_modes():
+        q, k, v = (
+            torch.empty(1, heads, 8, n, dtype=torch.float32, device=device)
+            for heads, n in ((2 + 2 * grouped, d), (2, d), (2, value_d))
+        )
+        return bool(can_use_efficient_attention(SDPAParams(q, k, v, None, 0.0, False, grouped)))
 
 
 def _keywords(q: Tensor, mask: Tensor | None, causal: bool, scale: float | None) -> dict[str, Any]:

@@ -117,19 +117,30 @@ def test_the_rest_goes_to_the_namesake(tensors, always, device):
         ours(q, k, v, mask.long())
 
 
-def test_what_is_taken_by_default(tensors, device, monkeypatch):
-    q, k, v, _, _ = tensors(Case((1, 4, 64, 16), (1, 2, 64, 16)))
-    assert not is_taken(q, k, v, enable_gqa=True)
-    monkeypatch.setattr(_torch_attention, "_LEAST_SCORES", 4 * 64 * 64)
-    parameters = torch.backends.cuda.SDPAParams(q, k, v, None, 0.0, False, True)
-    unfused = device == "cuda" and not torch.backends.cuda.can_use_efficient_attention(parameters)
-    assert is_taken(q, k, v, enable_gqa=True) == unfused
-    assert not is_taken(q, q, q)
+def test_a_small_call_is_left_to_pytorch(tensors):
+    q, k, v, _, _ = tensors(Case((1, 4, 64, 16)))
+    assert not is_taken(q, k, v)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize("key_heads", [8, 2])
+def test_a_large_call_is_taken(tensors, hopper, key_heads):
+    q, k, v, _, _ = tensors(Case((2, 8, 2048, 64), (2, key_heads, 2048, 64)))
+    assert is_taken(q, k, v, enable_gqa=True)
     with sdpa_kernel(SDPBackend.MATH):
         assert not is_taken(q, k, v, enable_gqa=True)
-    torch.compiler.reset()
-    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True, dynamic=True)
-    assert_close(compiled(q, k, v, enable_gqa=True), theirs(q, k, v, enable_gqa=True))
+    graphs = []
+    for dynamic in False, True:
+        torch.compiler.reset()
+        compiled = torch.compile(
+            lambda *x: ours(*x, enable_gqa=True),
+            backend=lambda graph, _: graphs.append(graph) or graph,
+            fullgraph=True,
+            dynamic=dynamic,
+        )
+        assert_close(compiled(q, k, v), theirs(q, k, v, enable_gqa=True))
+        assert "gemmlet.attention" in graphs.pop().code
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

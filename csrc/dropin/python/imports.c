@@ -4,12 +4,14 @@
 #include <string.h>
 
 #include "dropin/numpy/replace.h"
+#include "dropin/python/torch.h"
 #include "dropin/routine.h"
 
 /* A row for each extension module: its package, its name, and a function that makes or undoes the
  * changes, according to whether the switch is on. That runs with the GIL, once the module is
  * complete and after each start and stop. */
-#define MODULES(ROW) ROW("numpy.linalg", "_umath_linalg", gl_update_numpy)
+#define MODULES(ROW)                                                                               \
+    ROW("numpy.linalg", "_umath_linalg", gl_update_numpy) ROW("torch", "_C", gl_update_torch)
 
 #define MODULE(package, name, update) {package "." name, update},
 static const struct {

@@ -15,7 +15,9 @@ bool gl_find_python(void) {
                    FIND(PyErr_Clear) && FIND(Py_DecRef) && FIND(PyImport_GetModuleDict) &&
                    FIND(PyDict_GetItemString) && FIND(PyObject_GetAttrString) &&
                    FIND(PyObject_IsInstance) && FIND(PyUnicode_AsUTF8) && FIND(PyLong_AsLong) &&
-                   FIND(PyCapsule_GetPointer) && FIND(PyBaseObject_Type) && FIND(PyModuleDef_Type);
+                   FIND(PyCapsule_GetPointer) && FIND(Py_BuildValue) &&
+                   FIND(PyUnicode_DecodeFSDefault) && FIND(PyRun_StringFlags) &&
+                   FIND(PyBaseObject_Type) && FIND(PyModuleDef_Type);
         (void)dlerror();
     }
     return is_found && gl_python.Py_IsInitialized();
@@ -38,6 +40,16 @@ bool gl_py_attribute_is(gl_py_object *object, const char *name, const char *text
     const char *found = value ? gl_python.PyUnicode_AsUTF8(value) : 0;
     gl_python.PyErr_Clear();
     return found && strcmp(found, text) == 0;
+}
+
+bool gl_py_run(const char *code, const char *variable, const char *path) {
+    enum { FILE_INPUT = 257 };
+    GL_PY_OWNED gl_py_object *globals =
+        gl_python.Py_BuildValue("{sN}", variable, gl_python.PyUnicode_DecodeFSDefault(path));
+    GL_PY_OWNED gl_py_object *result =
+        globals ? gl_python.PyRun_StringFlags(code, FILE_INPUT, globals, globals, 0) : 0;
+    gl_python.PyErr_Clear();
+    return result;
 }
 
 void *gl_py_capsule(gl_py_object *object, const char *name) {

@@ -21,6 +21,10 @@ typedef struct {
     const char *(*PyUnicode_AsUTF8)(gl_py_object *text);
     long (*PyLong_AsLong)(gl_py_object *number);
     void *(*PyCapsule_GetPointer)(gl_py_object *capsule, const char *name);
+    gl_py_object *(*Py_BuildValue)(const char *format, ...);
+    gl_py_object *(*PyUnicode_DecodeFSDefault)(const char *path);
+    gl_py_object *(*PyRun_StringFlags)(const char *code, int start, gl_py_object *globals,
+                                       gl_py_object *locals, void *flags);
     gl_py_object *PyBaseObject_Type, *PyModuleDef_Type;
 } gl_python_api;
 
@@ -42,6 +46,9 @@ gl_py_object *gl_py_module(const char *name);
 gl_py_object *gl_py_attribute(gl_py_object *object, const char *name);
 
 bool gl_py_attribute_is(gl_py_object *object, const char *name, const char *text);
+
+/* Runs statements that find a path in one variable. False if they raise an exception. */
+bool gl_py_run(const char *code, const char *variable, const char *path);
 
 /* What the unnamed capsule in an attribute points to, or null. */
 void *gl_py_capsule(gl_py_object *object, const char *name);

@@ -9,6 +9,8 @@ from gemmlet._accelerate import LIBRARY
 _UNUSED = ("gemmlet.__main__", "gemmlet._bench", "gemmlet._pyinstaller")
 
 binaries = [(path, "gemmlet/lib") for path in (LIBRARY, Path(LIBRARY).with_name("libgemmlet.so.1"))]
+# The drop-in loads these by their paths.
+datas = [(Path(LIBRARY).parents[1] / "_torch_switch/*.py", "gemmlet/_torch_switch")]
 hiddenimports = collect_submodules("gemmlet", lambda name: not name.startswith(_UNUSED))
 excludedimports = [
     "cupy",
