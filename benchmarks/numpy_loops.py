@@ -33,6 +33,12 @@ def calls():
     ]:
         a, b = rng.standard_normal((2, *shape)).astype(dtype)
         yield f"a @ b, {dtype} {shape}", bar, partial(np.matmul, a, b)
+    for shape in (64, 2, 2), (64, 4, 4), (2000, 8, 8), (2000, 16, 16):
+        a, b = rng.standard_normal((2, *shape))
+        yield f"a @ b, {shape}, passed on", 0.97, partial(np.matmul, a, b)
+        yield f"a @ a.mT, {shape}, passed on", 0.97, partial(np.matmul, a, a.mT)
+    diagonal = rng.standard_normal((4, 32, 1)) * np.eye(32)
+    yield "eigvalsh, 4 diagonals, passed on", 0.97, partial(np.linalg.eigvalsh, diagonal)
     yield "inv, one 3x3, passed on", 0.97, partial(np.linalg.inv, np.eye(3))
 
 
@@ -49,7 +55,7 @@ def main():
         is_met = before / after >= bar
         misses += not is_met
         print(
-            f"{name:34}{before * 1e3:10.4f} ms{before / after:8.2f}x{'' if is_met else '  MISSED'}"
+            f"{name:36}{before * 1e3:10.4f} ms{before / after:8.2f}x{'' if is_met else '  MISSED'}"
         )
     return int(misses > 0)
 

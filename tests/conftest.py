@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import gemmlet as gl
@@ -78,6 +79,20 @@ def hopper(pools):
     """A GPU on which the drop-in takes large float32 products."""
     if gl.device_info("cuda").capability != (9, 0):
         pytest.skip("needs Hopper's fp16x2 kernel")
+
+
+@pytest.fixture
+def gpu_for_host(pools):
+    """A running GPU, and a CPU so slow that the GPU is predicted faster for modest host arrays."""
+    if not gl._native.nvidia_libraries()["cuSOLVER"][0]:
+        pytest.skip("needs cuSOLVER")
+    gl.asarray(np.ones(1), device="cuda")
+    threads = gl.get_num_threads()
+    gl.set_num_threads(1)
+    gl._native.force_cpu_isa("portable")
+    yield
+    gl._native.force_cpu_isa(gl._native.cpu_isas()[0])
+    gl.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 /* The back end of a build without CUDA. No queue can be entered, so most of it is never reached. */
+#include "cuda/linalg/pivot_terms.h"
 #include "cuda/work.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -72,3 +73,7 @@ bool gl_cuda_in_primary_context(int device) { return false; }
 gl_allocator gl_cuda_capped_allocator(void *result) { return (gl_allocator){0}; }
 int64_t gl_cuda_capped_room(int device) { return 0; }
 void gl_cuda_trim_capped(void) {}
+void gl_cuda_settle_capped(const gl_queue *q) {}
+GL_LAUNCHER gl_launch_pivot_terms(const gl_linalg_problem *p, gl_matrix terms, gl_stream stream) {
+    return 1;
+}

@@ -146,6 +146,9 @@ gl_allocator gl_cuda_capped_allocator(void *result);
 int64_t gl_cuda_capped_room(int device);
 void gl_cuda_trim_capped(void);
 
+/* Waits for the queue's stream, after which that allocator keeps no more than its cap. */
+void gl_cuda_settle_capped(const gl_queue *q);
+
 /* A negative limit stands for GL_DEFAULT_MEMORY_LIMIT. Unlike a limit that was set, the default may
  * be exceeded by a copy that the call cannot do without. */
 #define GL_DEFAULT_MEMORY_LIMIT ((int64_t)2 << 30)

@@ -79,13 +79,24 @@ static inline bool is_forwarded(gl_thread *thread, const gl_hook *hook, const in
     return is_same;
 }
 
+__attribute__((noinline)) static void note(gl_noted_call *call, const gl_hook *hook,
+                                           const gl_registers *registers, const intptr_t *stack) {
+    *call = (gl_noted_call){call->count + 1, hook->routine, hook->original,
+                            .floats = {registers->floats[0].f64, registers->floats[1].f64}};
+    gl_argument_list list = {registers, stack, 0};
+    for (int i = 0; i < GL_NOTED_WORDS; i++) call->words[i] = gl_next(&list);
+}
+
 void *gl_intercept(gl_registers *registers, const intptr_t *stack, int thunk) {
     gl_hook *hook = &gl_hooks[thunk];
     if (hook->library->api->is_auxiliary) return decode(0, hook, registers, stack);
     if (!gl_start_count || gl_is_inner_call(hook->library, (uintptr_t)stack[-1]))
         return hook->original;
     gl_thread *thread = gl_this_thread();
-    if (thread && thread->runs_original) return hook->original;
+    if (thread && thread->runs_original) {
+        if (thread->noted) note(thread->noted, hook, registers, stack);
+        return hook->original;
+    }
     if (thread && is_forwarded(thread, hook, stack)) thread = 0;
     if (passes_as_small(thread, hook->routine, hook->info, registers, stack)) return hook->original;
     return decode(thread, hook, registers, stack);

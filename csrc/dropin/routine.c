@@ -1,15 +1,22 @@
 #include "dropin/routine.h"
 
-/* A routine ignores any arguments that it lacks. Fortran's have a hidden one for each option. */
+/* Fortran's routines have a hidden argument for each option. */
+int gl_words_of(const gl_blas_call *call, intptr_t words[GL_MOST_WORDS]) {
+    enum { MOST_HIDDEN = 4 };
+    gl_argument_list list = call->arguments;
+    int count = (int)gl_min(list.taken + MOST_HIDDEN, GL_MOST_WORDS);
+    list.taken = 0;
+    for (int i = 0; i < count; i++) words[i] = gl_next(&list);
+    return count;
+}
+
+/* A routine ignores any arguments that it lacks. */
 static void run_original(const void *context, bool only_the_rest) {
-    enum { MOST_WORDS = 24, MOST_HIDDEN = 4 };
     const gl_blas_call *call = context;
     if (only_the_rest) return;
     gl_argument_list list = call->arguments;
-    int64_t count = gl_min(list.taken + MOST_HIDDEN, MOST_WORDS);
-    intptr_t w[MOST_WORDS] = {0};
-    list.taken = 0;
-    for (int i = 0; i < count; i++) w[i] = gl_next(&list);
+    intptr_t w[GL_MOST_WORDS] = {0};
+    gl_words_of(call, w);
 #define EIGHT(x) x, x, x, x, x, x, x, x
     void (*routine)(EIGHT(intptr_t), EIGHT(intptr_t), EIGHT(intptr_t), double, double);
     *(void **)&routine = call->original;

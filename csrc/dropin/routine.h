@@ -86,12 +86,14 @@ static inline gl_tally_key gl_key_of(const gl_blas_call *call) {
 
 /* The rest is for the `handle` functions. */
 
-/* Of a call whose arguments have all been read. */
+/* Both are for a call whose arguments have all been read. The second copies its integers and
+ * addresses, and returns how many those may be. */
+enum { GL_MOST_WORDS = 24 };
 gl_original gl_original_of(const gl_blas_call *call);
+int gl_words_of(const gl_blas_call *call, intptr_t words[GL_MOST_WORDS]);
 
 #define GL_ILLEGAL "an argument is illegal"
 #define GL_EMPTY "the result is empty"
-#define GL_TOO_SMALL "it is too small for a GPU"
 
 /* A matrix as BLAS describes it. */
 typedef struct {

@@ -10,10 +10,21 @@ typedef struct {
     gl_verdict verdict;
 } submission;
 
+/* Returns the setting before. */
+static bool hide_calls(bool hides) {
+    gl_thread *thread = gl_this_thread();
+    bool before = thread && thread->runs_original;
+    if (thread) thread->runs_original = hides;
+    return before;
+}
+
+/* cuSOLVER's calls of cuBLAS are part of this one. */
 static void run_on_host(void *context) {
     submission *s = context;
     gl_describe_process(s->offer);
+    bool before = hide_calls(true);
     s->verdict = gl_offer_table->on_host(s->offer);
+    hide_calls(before);
 }
 
 static void run_on_gpu(void *context) {
@@ -23,10 +34,9 @@ static void run_on_gpu(void *context) {
 
 void gl_run_original(const void *context, bool only_the_rest) {
     const gl_original *original = context;
-    gl_thread *thread = gl_this_thread();
-    if (thread) thread->runs_original = true;
+    bool before = hide_calls(true);
     original->run(original->context, only_the_rest);
-    if (thread) thread->runs_original = false;
+    hide_calls(before);
 }
 
 static gl_verdict submit(void (*run)(void *context), gl_offer *offer, const gl_original *original) {

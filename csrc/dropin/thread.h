@@ -7,7 +7,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { GL_TALLY_ROWS = 4096 };
+enum { GL_TALLY_ROWS = 4096, GL_NOTED_WORDS = 14 };
+
+/* How many calls reached a hook, and the last of them. */
+typedef struct {
+    int count;
+    const struct gl_routine *routine;
+    void *original;
+    intptr_t words[GL_NOTED_WORDS];
+    double floats[2];
+} gl_noted_call;
 
 /* Never freed. A new thread reuses the state of one that has exited, counts included. */
 typedef struct gl_thread {
@@ -15,7 +24,8 @@ typedef struct gl_thread {
     atomic_bool is_in_use;
     uintptr_t stack, stack_bytes; /* the thread's own, once known */
     char *alternate_stack;
-    bool runs_original;    /* it is inside gl_run_original */
+    bool runs_original;    /* or an offer, so its calls are not seen */
+    gl_noted_call *noted;  /* null, or where to note those calls */
     const void *forwarder; /* the hook of its last call, if that call may be forwarded */
     uintptr_t forwarded_from;
     _Atomic uint64_t calls[GL_TALLY_ROWS]; /* for each row of the tally */

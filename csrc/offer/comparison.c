@@ -50,12 +50,15 @@ static void add_lapack(results *s, const gl_lapack_problem *p) {
     if (p->factors && p->solve == GL_LU_SOLVE) {
         add(s, p->pivots, (int64_t[]){1, gl_min(p->m, p->n), 1}, GL_WHOLE, PIVOTS);
         add(s, p->a, shape, GL_WHOLE, LU_FACTORS);
-    } else if (p->factors) {
+    } else if (p->inverts && p->solve == GL_LU_SOLVE) {
+        add(s, p->a, shape, GL_WHOLE, UNIQUE);
+    } else if (p->factors || p->inverts) {
         bool by_rows = p->a.cs == 1;
-        add(s, by_rows ? p->a : gl_matrix_transposed(p->a), shape, by_rows ? GL_LOWER : GL_UPPER,
-            UNIQUE);
+        add(s, by_rows ? p->a : gl_matrix_transposed(p->a), shape,
+            by_rows != p->upper ? GL_LOWER : GL_UPPER, UNIQUE);
     }
-    add(s, p->inverts ? p->a : p->b, (int64_t[]){1, p->n, p->cols}, GL_WHOLE, UNIQUE);
+    add(s, p->rcond, (int64_t[]){1, 1, 1}, GL_WHOLE, UNIQUE);
+    add(s, p->b, (int64_t[]){1, p->n, p->cols}, GL_WHOLE, UNIQUE);
 }
 
 static void add_all(results *s, const gl_offer *offer) {
@@ -66,10 +69,12 @@ static void add_all(results *s, const gl_offer *offer) {
     else if (offer->operation != GL_OFFER_LINALG)
         add(s, p->epilogue.out, (int64_t[]){p->batch, p->m, p->n}, p->triangle, UNIQUE);
     else
-        for (int role = GL_LINALG_OUT; role <= GL_LINALG_RIGHT; role++)
-            add(s, *gl_linalg_operand(l, role),
-                (int64_t[]){l->batch, gl_linalg_rows(l, role), gl_linalg_cols(l, role)}, GL_WHOLE,
+        for (int role = GL_LINALG_OUT; role <= GL_LINALG_RIGHT; role++) {
+            int64_t shape[3];
+            gl_offered_shape(offer, role, shape);
+            add(s, *gl_linalg_operand(l, role), shape, GL_WHOLE,
                 l->task >= GL_EIGH && role != GL_LINALG_VALUES ? VECTORS : UNIQUE);
+        }
 }
 
 static void release(results *s) {

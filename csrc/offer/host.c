@@ -54,17 +54,17 @@ static gl_verdict multiply(const gl_offer *offer, void *context) {
     gl_specials in_c = gl_specials_in(p->epilogue.c, p->m, p->n, p->triangle);
     gl_status status =
         job->call->queue.device == GL_CPU ? gl_run_call(job->call) : run_on_gpu(job->call);
-    if (status != GL_OK) return gl_pass(status == GL_NO_MEMORY ? GL_NO_ROOM : "the GPU failed");
+    if (status != GL_OK) return gl_pass(gl_why_it_failed(status));
     if (offer->operation != GL_OFFER_MATMUL)
         *job->exceptions = gl_exceptions_of(p, in_c);
     else if ((why = gl_exceptions_of_matmul(p, job->exceptions)))
         return gl_pass(why);
-    return gl_take(job->call->queue.device == GL_CPU ? GL_ON_THE_CPU : "on the GPU");
+    return gl_take(job->call->queue.device == GL_CPU ? GL_ON_THE_CPU : GL_ON_THE_GPU);
 }
 
 static gl_verdict solve(const gl_offer *offer, void *unused) {
     (void)unused;
-    return offer->lapack ? gl_take_lapack(offer->lapack) : gl_take_linalg(offer);
+    return offer->lapack ? gl_take_lapack(offer) : gl_take_linalg(offer);
 }
 
 /* Sets `exceptions` to those that the original would have raised, if it takes the call. */
@@ -88,7 +88,9 @@ static gl_verdict take(const gl_offer *offer, int *exceptions) {
                                        e->c.data ? &t[GL_C] : 0, 0, &t[GL_OUT]}};
     gl_call call = {operation, &request, 1, .queue.device = GL_CPU};
     if (gl_prepare_call(&call) != GL_OK) return gl_pass(GL_TOO_LARGE);
-    why = gl_gpu_for_host(offer, &request, &call.queue.device);
+    gl_workload workload = {0};
+    gl_add_workload(&workload, &request);
+    why = gl_gpu_for_host(offer, &workload, false, &call.queue.device);
     if (why && !offer->always && !offer->gains_on_cpu) return gl_pass(why);
     return gl_attempt(offer, 0, multiply, &(product){&call, exceptions});
 }

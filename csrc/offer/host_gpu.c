@@ -1,4 +1,4 @@
-/* Whether a product of host arrays goes to a GPU. */
+/* Whether a call on host arrays goes to a GPU. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,7 +14,7 @@
 #include "cuda/cuda.h"
 #include "offer/sides.h"
 
-/* Seconds that one product must save. Starting CUDA takes about 0.6 s, so 30 of them repay it. */
+/* Seconds that one call must save. Starting CUDA or cuSOLVER takes about 0.6 s, so 30 repay it. */
 static const double MIN_SAVING_TO_START = 0.02;
 
 /* An answer is a GPU's ordinal, or one of these. */
@@ -100,9 +100,14 @@ static int start(const gl_offer *offer) {
     return !offer->run || is_first_of_run(offer->run) ? create_context(GL_ANY_GPU) : WORKER;
 }
 
+static int find_cusolver(const gl_offer *offer) {
+    (void)offer;
+    return gl_loader_is_free() && gl_cuda_seek_library(GL_CUSOLVER);
+}
+
 /* An answer in the low 32 bits, and the PID that asked in the rest: a forked child asks again. */
 typedef _Atomic uint64_t cached_answer;
-static cached_answer is_running, can_start;
+static cached_answer is_running, can_start, has_cusolver;
 
 static int ask_once(cached_answer *q, int (*ask)(const gl_offer *offer), const gl_offer *offer) {
     uint64_t known = *q, process = (uint64_t)getpid();
@@ -125,19 +130,22 @@ static bool may_have_gpu(void) {
     return false;
 }
 
-void gl_forget_gpu_for_host(void) { is_running = can_start = 0; }
+void gl_forget_gpu_for_host(void) { is_running = can_start = has_cusolver = 0; }
 
-const char *gl_gpu_for_host(const gl_offer *offer, const gl_request *request, int *device) {
-    gl_workload workload = {0};
-    gl_add_workload(&workload, request);
+const char *gl_gpu_for_host(const gl_offer *offer, const gl_workload *workload, bool needs_cusolver,
+                            int *device) {
     gl_cpu cpu = gl_cpu_facts();
-    double max_saving = gl_gpu_saving(&workload, &cpu, 0);
+    double max_saving = gl_gpu_saving(workload, &cpu, 0);
     if (max_saving <= 0) return GL_CPU_IS_FASTER;
     int gpu = ask_once(&is_running, find_running, offer);
     if (gpu == NOT_RUNNING && max_saving >= MIN_SAVING_TO_START)
         gpu = ask_once(&can_start, start, offer);
     if (gpu < 0) return reasons[may_have_gpu() ? -gpu : -ABSENT];
-    if (gl_gpu_saving(&workload, &cpu, &gl_cuda_info(gpu)->facts) <= 0) return GL_CPU_IS_FASTER;
+    if (gl_gpu_saving(workload, &cpu, &gl_cuda_info(gpu)->facts) <= 0) return GL_CPU_IS_FASTER;
+    if (needs_cusolver) {
+        if (max_saving < MIN_SAVING_TO_START) return "it is too small to start cuSOLVER for";
+        if (!ask_once(&has_cusolver, find_cusolver, offer)) return "gemmlet did not find cuSOLVER";
+    }
     *device = gpu;
     return 0;
 }

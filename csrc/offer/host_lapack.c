@@ -2,52 +2,46 @@
  * temporaries, which replace the operands once nothing is in doubt. */
 #include <stdlib.h>
 
-#include "call/staging.h"
 #include "core/normalise.h"
 #include "core/overlap.h"
-#include "cpu/scratch.h"
+#include "cpu/threads.h"
+#include "offer/condition.h"
 #include "offer/host_linalg.h"
 #include "offer/linalg_call.h"
 #include "offer/sides.h"
 #include "offer/triangle.h"
 
-/* Each one that is needed has memory from malloc. These pivots count from 0. */
+enum { BAND = 64 }; /* the rows or columns of a task */
+
+/* LAPACK estimates a condition number by about ten solves, on one thread. A GPU gains only once the
+ * matrix is too large for that thread's cache. */
+static const double ESTIMATE_SPEED = 0.04;
+enum { LEAST_ESTIMATED = 1800 };
+
+/* Each temporary that is needed has memory from malloc. These pivots count from 0. */
 typedef struct {
+    const gl_lapack_problem *p;
+    gl_site *site;
     gl_matrix factor, x, pivots;
-} temporaries;
+} job;
 
-static gl_tensor tensor_of(gl_matrix x, int64_t rows, int64_t cols) {
-    return gl_matrix_tensor(x, GL_CPU, 1, rows, cols);
-}
+#define SHAPE(rows, cols) ((const int64_t[]){1, rows, cols})
 
-/* Gives `x` the type and order of `like`. */
-static bool allocate(gl_matrix like, int64_t rows, int64_t cols, gl_matrix *x) {
-    bool by_rows = like.cs == 1 && like.rs != 1;
-    int64_t size = gl_dtype_size(like.dtype), pitch = (by_rows ? cols : rows) * size;
-    if (pitch >= 1024) pitch = gl_cpu_pitch(pitch);
-    int64_t bytes = pitch * (by_rows ? rows : cols);
-    *x = (gl_matrix){malloc((size_t)bytes), 1, pitch / size, .dtype = like.dtype};
-    if (by_rows) *x = gl_matrix_transposed(*x);
-    if (x->data) gl_prefer_huge_pages(x->data, bytes);
-    return x->data;
-}
-
-/* An inverse is solved for by rows, which makes the same residual small as GETRI does. */
+/* An inverse is solved for by rows, which makes the same residual small as LAPACK does. */
 static gl_matrix destination(const gl_lapack_problem *p) {
     return p->inverts ? gl_matrix_transposed(p->a) : p->b;
 }
 
-/* The two have one order, so this takes no scratch memory, and cannot fail. */
-static void copy(gl_matrix to, gl_matrix from, int64_t rows, int64_t cols) {
-    gl_tensor dst = tensor_of(to, rows, cols), src = tensor_of(from, rows, cols);
-    (void)gl_copy(0, &dst, &src);
-}
-
-static void copy_lower_triangle(gl_matrix to, gl_matrix from, int64_t n) {
-    bool by_rows = from.cs == 1;
-    gl_tensor dst = tensor_of(by_rows ? to : gl_matrix_transposed(to), n, n);
-    gl_tensor src = tensor_of(by_rows ? from : gl_matrix_transposed(from), n, n);
-    (void)gl_write_triangle(by_rows ? GL_LOWER : GL_UPPER, &dst, &src);
+/* To the triangle of `a` that the routine names, from a matrix in the same order. */
+static void copy_triangle(const gl_lapack_problem *p, gl_matrix from) {
+    gl_matrix to = p->a;
+    int64_t n = p->n - p->unit_diagonal, i = p->unit_diagonal && !p->upper;
+    int64_t j = p->unit_diagonal && p->upper;
+    bool by_rows = to.rs != 1;
+    to = gl_matrix_at(to, 0, i, j), from = gl_matrix_at(from, 0, i, j);
+    gl_tensor dst = gl_matrix_tensor(by_rows ? to : gl_matrix_transposed(to), GL_CPU, 1, n, n);
+    gl_tensor src = gl_matrix_tensor(by_rows ? from : gl_matrix_transposed(from), GL_CPU, 1, n, n);
+    if (n) (void)gl_write_triangle(by_rows != p->upper ? GL_LOWER : GL_UPPER, &dst, &src);
 }
 
 /* Returns false if one is then not the index of a row, counting from `first`. */
@@ -64,29 +58,36 @@ static double element(gl_matrix x) {
     return x.dtype == GL_F64 ? *(const double *)x.data : *(const float *)x.data;
 }
 
-/* Sets x to alpha b, or to the identity. */
-static void fill(const gl_lapack_problem *p, gl_matrix x) {
-    if (!p->inverts) copy(x, p->b, p->n, p->cols);
-    if (!p->inverts && p->alpha == 1) return;
+static void in_bands(job *j, int64_t length, void (*task)(void *, int64_t, int)) {
+    (void)gl_parallel_for(gl_ceil_div(length, BAND), gl_get_num_threads(), task, j);
+}
+
+/* Multiplies x by alpha, or sets it to the identity. */
+static void fill_band(void *context, int64_t band, int worker) {
+    (void)worker;
+    const gl_lapack_problem p = *((const job *)context)->p;
+    gl_matrix x = ((const job *)context)->x;
     bool by_rows = x.rs != 1;
     if (by_rows) x = gl_matrix_transposed(x);
-    for (int64_t j = 0; j < (by_rows ? p->n : p->cols); j++) {
-        for (int64_t i = 0; i < (by_rows ? p->cols : p->n); i++) {
+    for (int64_t j = band * BAND; j < gl_min((band + 1) * BAND, by_rows ? p.n : p.cols); j++) {
+        for (int64_t i = 0; i < (by_rows ? p.cols : p.n); i++) {
             gl_matrix at = gl_matrix_at(x, 0, i, j);
-            gl_store_scalar(at, 0, p->inverts ? i == j : p->alpha * element(at));
+            gl_store_scalar(at, 0, p.inverts ? i == j : p.alpha * element(at));
         }
     }
 }
 
 /* Applies the row swaps, last first, to as many columns at a time as are adjacent in memory. */
-static void undo_swaps(const gl_lapack_problem *p, const temporaries *t) {
-    int64_t width = t->x.rs == 1 ? 1 : p->cols;
-    for (int64_t first = 0; first < p->cols; first += width) {
-        for (int64_t k = p->n - 1; k >= 0; k--) {
-            int64_t other = gl_pivot_at(t->pivots, 0, k, p->n);
+static void undo_swaps(void *context, int64_t band, int worker) {
+    (void)worker;
+    const job t = *(const job *)context;
+    int64_t n = t.p->n, end = gl_min((band + 1) * BAND, t.p->cols);
+    int64_t width = t.x.rs == 1 ? 1 : end - band * BAND;
+    for (int64_t first = band * BAND; first < end; first += width) {
+        for (int64_t k = n - 1; k >= 0; k--) {
+            int64_t other = gl_pivot_at(t.pivots, 0, k, n);
             for (int64_t j = first; j < first + width; j++) {
-                gl_matrix here = gl_matrix_at(t->x, 0, k, j),
-                          there = gl_matrix_at(t->x, 0, other, j);
+                gl_matrix here = gl_matrix_at(t.x, 0, k, j), there = gl_matrix_at(t.x, 0, other, j);
                 double kept = element(here);
                 gl_store_scalar(here, 0, element(there));
                 gl_store_scalar(there, 0, kept);
@@ -95,61 +96,72 @@ static void undo_swaps(const gl_lapack_problem *p, const temporaries *t) {
     }
 }
 
+static gl_linalg_problem factoring(const gl_lapack_problem *p, gl_matrix out, gl_matrix pivots) {
+    return (gl_linalg_problem){p->solve == GL_LU_SOLVE ? GL_LU_FACTOR : GL_CHOLESKY,
+                               .batch = 1,
+                               p->m,
+                               p->n,
+                               .a = p->a,
+                               .out = out,
+                               .pivots = pivots};
+}
+
+static gl_linalg_problem solving(const gl_lapack_problem *p, gl_matrix a, gl_matrix b,
+                                 gl_matrix x) {
+    return (gl_linalg_problem){p->solve, .batch = 1,       p->n,   p->n, p->cols,
+                               p->upper, p->unit_diagonal, .a = a, b,    x};
+}
+
 /* The functions that return text give null, or why the call must be passed on. */
 
-static const char *perform(gl_linalg_problem step) {
+static const char *perform(const job *j, gl_linalg_problem step) {
     atomic_bool is_doubtful = false;
-    step.batch = 1;
-    const char *why = gl_perform_offered(&step, &is_doubtful);
+    const char *why = gl_perform_offered(j->site, &step, &is_doubtful);
     return why ? why : is_doubtful ? GL_DOUBTFUL : 0;
 }
 
-static const char *solve(const gl_lapack_problem *p, const temporaries *t) {
-    gl_linalg_problem step = {p->solve,
-                              .m = p->n,
-                              p->n,
-                              p->cols,
-                              p->upper,
-                              p->unit_diagonal,
-                              .a = p->factors ? t->factor : p->a,
-                              t->x,
-                              t->x};
-    fill(p, t->x);
-    if (!t->pivots.data || !(p->is_transposed || p->inverts))
-        return step.pivots = t->pivots, perform(step);
+static const char *solve(job *j) {
+    const gl_lapack_problem *p = j->p;
+    if (!p->inverts) gl_copy_offered(j->x, p->b, SHAPE(p->n, p->cols));
+    if (p->inverts || p->alpha != 1) in_bands(j, j->x.rs != 1 ? p->n : p->cols, fill_band);
+    gl_linalg_problem step = solving(p, p->factors ? j->factor : p->a, j->x, j->x);
+    if (p->solve == GL_CHO_SOLVE || !(p->is_transposed || p->inverts))
+        return step.pivots = j->pivots, perform(j, step);
     step.task = GL_SOLVE_TRIANGULAR, step.a = gl_matrix_transposed(step.a);
-    const char *why = perform(step);
+    if (!j->pivots.data) return step.upper = !step.upper, perform(j, step);
+    /* Whatever is not finite after the first solve stays so. */
+    const char *why = gl_perform_offered(j->site, &step, 0);
     step.upper = step.unit_diagonal = true;
-    if (!why) why = perform(step);
-    if (!why) undo_swaps(p, t);
+    if (!why) why = perform(j, step);
+    if (!why) in_bands(j, p->cols, undo_swaps);
     return why;
 }
 
-static const char *compute(const gl_lapack_problem *p, temporaries *t) {
+static const char *compute(job *j) {
+    const gl_lapack_problem *p = j->p;
     bool has_lu = p->solve == GL_LU_SOLVE;
-    if ((p->factors && !allocate(p->a, p->m, p->n, &t->factor)) ||
-        (p->cols && !allocate(destination(p), p->n, p->cols, &t->x)) ||
-        (has_lu && !allocate((gl_matrix){.dtype = GL_I32}, gl_min(p->m, p->n), 1, &t->pivots)))
+    gl_matrix pivots = {.dtype = GL_I32};
+    if ((p->factors && !gl_allocate_like(j->site, p->a, SHAPE(p->m, p->n), &j->factor)) ||
+        (p->cols && !gl_allocate_like(j->site, destination(p), SHAPE(p->n, p->cols), &j->x)) ||
+        (has_lu && !gl_allocate_like(j->site, pivots, SHAPE(gl_min(p->m, p->n), 1), &j->pivots)))
         return GL_NO_ROOM;
-    if (has_lu && !p->factors && !copy_pivots(p, t->pivots, p->pivots, 0))
+    if (has_lu && !p->factors && !copy_pivots(p, j->pivots, p->pivots, 0))
         return "a pivot is not the number of a row";
-    gl_linalg_problem step = {has_lu ? GL_LU_FACTOR : GL_CHOLESKY,
-                              .m = p->m,
-                              p->n,
-                              .a = p->a,
-                              .out = t->factor,
-                              .pivots = t->pivots};
-    const char *why = p->factors ? perform(step) : 0;
-    return why || !p->cols ? why : solve(p, t);
+    const char *why = p->factors ? perform(j, factoring(p, j->factor, j->pivots)) : 0;
+    return why || !p->cols ? why : solve(j);
 }
 
-static void deliver(const gl_lapack_problem *p, const temporaries *t) {
-    if (t->factor.data && !t->pivots.data) copy_lower_triangle(p->a, t->factor, p->n);
-    if (t->factor.data && t->pivots.data) {
-        copy(p->a, t->factor, p->m, p->n);
-        copy_pivots(p, p->pivots, t->pivots, 1);
+static void deliver(const job *j) {
+    const gl_lapack_problem *p = j->p;
+    if (j->factor.data && !j->pivots.data) copy_triangle(p, j->factor);
+    if (j->factor.data && j->pivots.data) {
+        gl_copy_offered(p->a, j->factor, SHAPE(p->m, p->n));
+        copy_pivots(p, p->pivots, j->pivots, 1);
     }
-    if (p->cols) copy(destination(p), t->x, p->n, p->cols);
+    if (p->inverts && !j->pivots.data)
+        copy_triangle(p, gl_matrix_transposed(j->x));
+    else if (p->cols)
+        gl_copy_offered(destination(p), j->x, SHAPE(p->n, p->cols));
 }
 
 static const char *check(const gl_lapack_problem *p) {
@@ -160,11 +172,28 @@ static const char *check(const gl_lapack_problem *p) {
     return why || !b.data || !gl_tensors_overlap(&a, &b) ? why : GL_OVERLAP;
 }
 
-gl_verdict gl_take_lapack(const gl_lapack_problem *p) {
-    temporaries t = {0};
-    const char *why = check(p);
-    if (!why) why = compute(p, &t);
-    if (!why) deliver(p, &t);
-    free(t.factor.data), free(t.x.data), free(t.pivots.data);
-    return why ? gl_pass(why) : gl_take(GL_ON_THE_CPU);
+/* Its larger step decides. The speeds are OpenBLAS's on 16 cores of a Xeon. */
+static const char *choose_site(gl_site *site, const gl_offer *offer) {
+    const gl_lapack_problem *p = offer->lapack;
+    if (p->rcond.data) return offer->always ? 0 : "estimates are taken only with `always`";
+    gl_linalg_problem step = solving(p, p->a, destination(p), destination(p));
+    double speed = p->solve == GL_SOLVE_TRIANGULAR ? 4 : 2;
+    if (p->inverts) speed *= p->solve == GL_LU_SOLVE ? 0.5 : 1.5;
+    if (p->factors && 4 * p->cols < p->n) step = factoring(p, p->a, p->pivots), speed = 1.25;
+    if (p->rcond.data) step.cols = 1, speed = ESTIMATE_SPEED;
+    const char *why = p->rcond.data && p->n < LEAST_ESTIMATED
+                          ? GL_TOO_SMALL
+                          : gl_seek_gpu(site, offer, &step, speed);
+    return offer->always ? 0 : why;
+}
+
+gl_verdict gl_take_lapack(const gl_offer *offer) {
+    GL_CLEANUP(gl_leave_site) gl_site site = GL_CPU_SITE;
+    job j = {offer->lapack, .site = &site};
+    const char *why = check(j.p);
+    if (!why) why = choose_site(&site, offer);
+    if (!why) why = j.p->rcond.data ? gl_estimate_condition(&site, j.p) : compute(&j);
+    if (!why) deliver(&j);
+    free(j.factor.data), free(j.x.data), free(j.pivots.data);
+    return why ? gl_pass(why) : gl_take(gl_is_on_gpu(&site) ? GL_ON_THE_GPU : GL_ON_THE_CPU);
 }

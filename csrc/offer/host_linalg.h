@@ -7,4 +7,4 @@
 gl_verdict gl_take_linalg(const gl_offer *offer);
 
 /* It writes nothing unless it takes the call. */
-gl_verdict gl_take_lapack(const gl_lapack_problem *p);
+gl_verdict gl_take_lapack(const gl_offer *offer);

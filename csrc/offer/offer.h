@@ -5,8 +5,9 @@
 
 #include "core/linalg.h"
 
-/* A SYMV's triangle is `a`. The last two come from NumPy's loops, so have host operands of any
- * strides. If one is passed on, its results may have been written to. */
+/* A SYMV's triangle is `a`. The last two come from NumPy's loops, or are LAPACK's eigh, svd or qr,
+ * so have host operands of any strides. If one is passed on, its results may have been written to,
+ * unless they replace an input. */
 typedef enum {
     GL_OFFER_GEMM,
     GL_OFFER_SYMV,
@@ -20,12 +21,14 @@ typedef enum {
 typedef struct {
     gl_linalg_task solve; /* GL_CHO_SOLVE, GL_LU_SOLVE or GL_SOLVE_TRIANGULAR, by the kind of `a` */
     bool factors;
-    bool inverts;       /* `b` is the identity, and is absent; the solution replaces `a`, an LU */
-    bool is_transposed; /* an LU stands for its matrix's transpose */
+    bool inverts;              /* `b` is the identity, and is absent; the solution replaces `a` */
+    bool is_transposed;        /* an LU stands for its matrix's transpose */
     bool upper, unit_diagonal; /* of a triangular matrix; Cholesky's triangle is the lower */
     int64_t m, n, cols;        /* only `cols` may be 0 */
     gl_matrix a, b, pivots;    /* the pivots count from 1 */
     double alpha;
+    /* If it is present, it alone is set: to about 1 / (alpha times the 1-norm of the inverse). */
+    gl_matrix rcond;
 } gl_lapack_problem;
 
 /* Runs the call that was intercepted, or only the part that gemmlet has left undone. */
@@ -58,10 +61,11 @@ typedef struct {
 
     const gl_lapack_problem *lapack; /* in place of `problem` */
 
-    /* For NumPy's loops. */
-    bool gains_on_cpu;               /* so a product is taken even if no GPU is */
-    const gl_linalg_problem *linalg; /* in place of `problem`: float64, with no length of 0 */
-    atomic_bool *doubts; /* false for each of its matrices, and then true for those left undone */
+    /* For the last two kinds. */
+    bool gains_on_cpu;               /* so it is taken even if no GPU is */
+    const gl_linalg_problem *linalg; /* in place of `problem`, with no length of 0 */
+    atomic_bool *doubts;   /* false for each of its matrices, and then true for those left undone */
+    int64_t skipped, kept; /* unless `kept` is 0, GL_EIGH's results are only a range of them */
 
     /* Null, or slower checks that only a call about to be taken needs. It returns why not to. */
     const char *(*late_check)(const void *context);
@@ -76,7 +80,16 @@ typedef struct {
 
 #define GL_NO_ROOM "there was not enough memory"
 #define GL_TOO_LARGE "it is too large"
+#define GL_TOO_SMALL "it is too small for a GPU"
 #define GL_NUMPY_IS_AS_FAST "NumPy is as fast"
+#define GL_DOUBTFUL "a matrix is not finite, or is nearly singular or indefinite"
+
+/* The batch, rows and columns of an operand of `linalg`. */
+static inline void gl_offered_shape(const gl_offer *offer, int role, int64_t shape[3]) {
+    const gl_linalg_problem *p = offer->linalg;
+    shape[0] = p->batch, shape[1] = gl_linalg_rows(p, role), shape[2] = gl_linalg_cols(p, role);
+    if (offer->kept && role != GL_LINALG_A) shape[role == GL_LINALG_VALUES ? 1 : 2] = offer->kept;
+}
 
 static inline gl_verdict gl_pass(const char *why) { return (gl_verdict){.why = why}; }
 static inline gl_verdict gl_take(const char *how) {

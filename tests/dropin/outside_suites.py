@@ -72,14 +72,15 @@ def test_netlib(letter, tester, settings, prefix, orders, tmp_path):
 
 
 SOLVERS = {"getrf": 500, "getrs": 400, "getri": 200, "gesv": 25, "trtrs": 800}
-SOLVERS |= {"potrf": 150, "potrs": 200, "posv": 30}
+SOLVERS |= {"potrf": 150, "potrs": 200, "posv": 30, "potri": 50, "trtri": 100}
+SOLVERS |= {"gecon": 100, "pocon": 50, "geqrf": 100, "orgqr": 100}
 
 
 @pytest.mark.parametrize("letter", "sd")
 def test_lapack(letter, tmp_path):
-    """The linear-equation tester, on general, positive definite and triangular matrices."""
+    """The linear-equation tester, on general, definite and triangular matrices, and on QR."""
     need("Debian's liblapack-test", (LAPACK / f"xlintst{letter}").exists())
-    kinds = [letter.upper() + kind for kind in ("GE", "PO", "TR")]
+    kinds = [letter.upper() + kind for kind in ("GE", "PO", "TR", "QR")]
     lines = (LAPACK / f"{letter}test.in").read_text().splitlines(keepends=True)
     text = "".join(x for x in lines if x[:3] in kinds or not re.match(r"[A-Z]{2}\w\b", x))
     text, edits = re.subn(r"(?m)^0 1 2 3 5 10 50 ", "0 1 2 5 10 33 132 ", text)  # to its limit
@@ -88,9 +89,23 @@ def test_lapack(letter, tmp_path):
     assert child.returncode == 0 and "End of tests" in child.stdout, child.stdout + child.stderr
     assert not re.search(r"failed|\*\*\*", child.stdout), child.stdout
     for words in "passed the threshold", "passed the tests of the error exits":
-        assert child.stdout.count(words) == 5, child.stdout  # the triangular kind has no drivers
+        assert child.stdout.count(words) == 6, child.stdout  # the last two kinds have no drivers
     for name, least in SOLVERS.items():
         assert taken_by(letter + name, child.stderr) >= least, child.stderr
+
+
+@pytest.mark.parametrize("letter", "sd")
+@pytest.mark.parametrize(
+    ("settings", "routines"),
+    [("sep.in", ["syev_", "syevd", "syevr"]), ("svd.in", ["gesdd", "gesvd"])],
+)
+def test_lapacks_spectra(letter, settings, routines, tmp_path):
+    need("Debian's liblapack-test", (LAPACK / f"xeigtst{letter}").exists())
+    child = run_tester(LAPACK / f"xeigtst{letter}", (LAPACK / settings).read_text(), tmp_path)
+    assert child.returncode == 0 and "End of tests" in child.stdout, child.stdout + child.stderr
+    assert not re.search(r"failed|\*\*\*", child.stdout), child.stdout
+    for name in routines:
+        assert taken_by(letter + name, child.stderr) >= 100, child.stderr
 
 
 def test_a_doubtful_matrix_is_judged_with_the_original_blas(tmp_path):

@@ -52,6 +52,8 @@ WORK = {
     "posv": lambda: scipy_linalg.lapack.dposv(A + ABOVE.T, B),
     "gesv": lambda: scipy_linalg.lapack.dgesv(A[::-1], B),
     "getri": lambda: scipy_linalg.lapack.dgetri(A + 300 * np.eye(70), np.arange(70)),
+    "trtri": lambda: scipy_linalg.lapack.dtrtri(A + ABOVE.T),
+    "syevr": lambda: scipy_linalg.eigh(STACK[0], subset_by_index=[2, 3]),
 }
 
 

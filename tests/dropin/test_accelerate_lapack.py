@@ -1,8 +1,6 @@
 """The drop-in keeps the rules of TRSM and LAPACK, under each of their names."""
 
-import ctypes
 import itertools
-import os
 from functools import partial
 
 import numpy as np
@@ -11,166 +9,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gemmlet as gl
-from support.dropin import (
-    ILLEGAL,
-    NARROW_NAMES,
-    TAKEN,
-    TOO_SMALL,
-    WIDE,
-    WIDE_NAMES,
-    counts,
-    library,
-    name_of,
-    rows,
+from support.dropin import ILLEGAL, TAKEN, TOO_SMALL, WIDE, rows
+from support.lapack_calls import (
+    ARGUMENTS,
+    DOUBTFUL,
+    DTYPES,
+    OPTIONS,
+    ROUTINES,
+    Call,
+    assert_same_estimate,
+    condition_estimates,
+    options_of,
+    patterns_of,
+    scipy_linalg,
 )
-from support.operands import assert_equal, exact, normal
+from support.operands import normal
 from support.targets import examples
 
-scipy_linalg = pytest.importorskip("scipy.linalg")
-
-DOUBTFUL = "passed on: a matrix is not finite, or is nearly singular or indefinite"
-ARGUMENTS = {
-    "trsm": "side uplo trans diag m n alpha a lda b ldb",
-    "trtrs": "uplo trans diag n nrhs a lda b ldb info",
-    "potrf": "uplo n a lda info",
-    "potrs": "uplo n nrhs a lda b ldb info",
-    "posv": "uplo n nrhs a lda b ldb info",
-    "getrf": "m n a lda ipiv info",
-    "getrs": "trans n nrhs a lda ipiv b ldb info",
-    "gesv": "n nrhs a lda ipiv b ldb info",
-    "getri": "n a lda ipiv work lwork info",
-}
-OPTIONS = {"order": "RC", "trans": "NTC", "uplo": "UL", "diag": "NU", "side": "LR"}
-DTYPES = {"s": "float32", "d": "float64"}
-POISON = -77  # of `info`, and of pivots that are to be written
-
-
-def patterns_of(stem):
-    return [x for x in NARROW_NAMES + WIDE_NAMES if stem == "trsm" or "cblas" not in x]
-
-
-NAMES = "".join(
-    f"X({name_of(pattern, letter + stem)})"
-    for stem in ARGUMENTS
-    for pattern in patterns_of(stem)
-    for letter in DTYPES
-)
-
-
-class Call:
-    """A call of a mock that only counts, on a good system whose operands are surrounded by NaN."""
-
-    def __init__(
-        self, stem, letter="d", pattern="{}_", *, n=9, other=4, probe=("isamax.c",), **options
-    ):
-        """`other` is the number of right-hand sides, or GETRF's m. `probe` shows the width."""
-        self.stem, self.name, self.dtype = stem, name_of(pattern, letter + stem), DTYPES[letter]
-        self.is_c = "cblas" in pattern
-        self.arguments = ["order"] * self.is_c + ARGUMENTS[stem].split()
-        self.integer = np.int64 if WIDE in probe or pattern in WIDE_NAMES else np.int32
-        mock = "names.c", f"-DNAMES={NAMES}"
-        original = library(*mock, "-DEXPORT", *probe)
-        self.importer = ctypes.CDLL(library(*mock, original), os.RTLD_DEEPBIND)
-
-        given = {"order": "C", "trans": "N", "uplo": "L", "diag": "N", "side": "L", "alpha": 1}
-        given |= {name: value for name, value in options.items() if name in self.arguments}
-        self.given, shape = given, (other, n) if given["side"] == "R" else (n, other)
-        self.unread = False
-        a, pivots = self.make_matrix(n, other)
-        self.b = normal(shape, self.dtype, 1)
-        given |= {"m": len(a), "n": n, "nrhs": other, "lwork": n}
-        given |= {"m": shape[0], "n": shape[1]} if stem == "trsm" else {}
-        given |= {"ipiv": pivots.astype(self.integer), "info": np.array(POISON, self.integer)}
-        given["work"] = np.full(n, np.nan, self.dtype)
-        for name, x in ("a", a), ("b", self.b):
-            whole = np.pad(x.astype(self.dtype), 2, constant_values=np.nan)
-            given[name] = np.array(whole, order="F" if given["order"] == "C" else "C")[2:-2, 2:-2]
-            given[f"ld{name}"] = max(given[name].strides) // given[name].itemsize
-
-    def make_matrix(self, n, other):
-        """Sets the system's `matrix` and what is `unread`. Returns the routine's `a` and pivots."""
-        x, is_lower = exact(normal((n, n), self.dtype)), self.given["uplo"] == "L"
-        named, pivots = np.tri(n, dtype=bool) if is_lower else np.tri(n, dtype=bool).T, [POISON] * n
-        if self.stem.startswith("tr"):
-            a = np.where(named, x / n + 2 * np.eye(n), 0).astype(self.dtype)
-            self.unread = ~named | np.eye(n, dtype=bool) & (self.given["diag"] == "U")
-            self.matrix = np.where(self.unread, np.eye(n), a)
-        elif self.stem.startswith("po"):
-            self.matrix, self.unread = (x @ x.T / n + np.eye(n)).astype(self.dtype), ~named
-            factor = scipy_linalg.cholesky(exact(self.matrix), is_lower)
-            a = factor if self.stem == "potrs" else self.matrix
-        elif self.stem == "getrf":
-            a = self.matrix = normal((other, n), self.dtype)
-        else:
-            a = self.matrix = (3 * np.linalg.qr(x).Q).astype(self.dtype)
-            if self.stem != "gesv":
-                a, pivots = scipy_linalg.lu_factor(exact(a))
-                pivots += 1
-        return np.where(self.unread, np.nan, a), np.array(pivots)
-
-    def argument(self, name, value):
-        if value is None or isinstance(value, np.ndarray):
-            return ctypes.c_void_p(value if value is None else value.ctypes.data)
-        if name in OPTIONS:
-            code = 101 + 10 * list(OPTIONS).index(name) + OPTIONS[name].find(value)
-            return code if self.is_c else value.encode()
-        number = np.ctypeslib.as_ctypes_type(self.dtype if name == "alpha" else self.integer)(value)
-        return number if self.is_c else ctypes.byref(number)
-
-    def __call__(self, always=True, **changes):
-        """Returns the outcome, having checked the results or that nothing was written."""
-        values = self.given | changes
-        arrays = {x: self.given[x] for x in ("a", "b", "ipiv", "work", "info")}
-        wholes = {name: x if x.base is None else x.base for name, x in arrays.items()}
-        before = {name: x.copy() for name, x in wholes.items()}
-        slot = self.importer[f"slot_of_{self.name}"]
-        slot.restype = ctypes.CFUNCTYPE(None)
-        reached = ctypes.c_int.in_dll(self.importer, "reached")
-        reached.value = 0
-        with gl.accelerate(always=always) as on:
-            slot()(*(self.argument(name, values[name]) for name in self.arguments))
-        ((name, dtype, self.shape, calls, outcome),) = rows(on.report())
-        assert (name, dtype, calls) == (self.name, self.dtype, 1)
-        assert counts(on) == (1 - reached.value, reached.value)
-        for name, expected in (self.expected() if outcome == TAKEN else {}).items():
-            inside = before[name][2:-2, 2:-2] if name in "ab" else before[name]
-            if name in "ab":
-                limit = 500 * np.finfo(self.dtype).eps * np.nanmax(np.abs(expected))
-                np.testing.assert_allclose(arrays[name], expected, rtol=0, atol=limit)
-            inside[...] = arrays[name] if name in "ab" else expected
-        for name, x in wholes.items():
-            assert_equal(x, before[name])
-        return outcome
-
-    def expected(self):
-        """The arrays that the routine writes, from float64."""
-        given, matrix = self.given, exact(self.matrix)
-        results = {"info": 0} if "info" in self.arguments else {}
-        if self.stem in ("potrf", "posv"):
-            factor = scipy_linalg.cholesky(matrix, given["uplo"] == "L")
-            results["a"] = np.where(self.unread, np.nan, factor)
-        if self.stem in ("getrf", "gesv"):
-            results["a"], pivots = scipy_linalg.lu_factor(matrix)
-            results["ipiv"] = [*pivots + 1, *[POISON] * (matrix.shape[1] - len(pivots))]
-        if self.stem == "getri":
-            results["a"] = np.linalg.inv(matrix)
-            results["work"] = [len(matrix), *[np.nan] * (len(matrix) - 1)]
-        if "b" in self.arguments:
-            b, matrix = (
-                given["alpha"] * exact(self.b),
-                matrix if given["trans"] == "N" else matrix.T,
-            )
-            on_left = given["side"] == "L"
-            results["b"] = np.linalg.solve(matrix, b) if on_left else b @ np.linalg.inv(matrix)
-        return results
-
-
-def options_of(stem, pattern):
-    names = [x for x in OPTIONS if x in ARGUMENTS[stem] or (x == "order" and "cblas" in pattern)]
-    return [dict(zip(names, x, strict=True)) for x in itertools.product(*map(OPTIONS.get, names))]
-
-
-ROUTINES = [*((stem, "{}_") for stem in ARGUMENTS), ("trsm", "cblas_{}")]
 each_routine = pytest.mark.parametrize(("stem", "pattern"), ROUTINES)
 
 
@@ -191,9 +46,8 @@ def test_any_shape(data, routine, n, other):
 
 @pytest.mark.parametrize("stem", ARGUMENTS)
 def test_every_name_has_its_type_and_width(stem):
-    shape = {"trsm": "9x4x9", "getrf": "4x9x9", "potrf": "9x9x9", "getri": "9x9x9"}.get(
-        stem, "9x9x4"
-    )
+    usual = "9x9x4" if "nrhs" in ARGUMENTS[stem] else "9x9x9"
+    shape = {"trsm": "9x4x9", "getrf": "4x9x9"}.get(stem, usual)
     for pattern, letter in itertools.product(patterns_of(stem), DTYPES):
         call = Call(stem, letter, pattern)
         assert call(always=False) == TOO_SMALL
@@ -240,7 +94,7 @@ def test_what_else_is_passed_on():
         assert call() == "passed on: a pivot is not the number of a row"
     huge = dict.fromkeys(["n", "lda", "ldb"], 1 << 40)
     assert Call("gesv", "d", "{}_64_")(**huge) == "passed on: it is too large"
-    assert Call("gesv", n=500)(always=False) == "passed on: solvers are taken only with `always`"
+    assert Call("gesv", n=30, other=80_000)(always=False) == TOO_SMALL
 
 
 @each_routine
@@ -282,6 +136,7 @@ def solve_by_cholesky(a, b):
         partial(scipy_linalg.solve, assume_a="pos"),
         scipy_linalg.solve_triangular,
         lambda a, b: scipy_linalg.inv(a[::-1]),
+        lambda a, b: scipy_linalg.lapack.get_lapack_funcs("potri", [a])(np.triu(a))[0],
     ],
 )
 def test_scipy(solve, dtype):
@@ -293,6 +148,21 @@ def test_scipy(solve, dtype):
     assert on.taken, on.report()
     limit = 100 * np.finfo(dtype).eps * np.abs(expected).max()
     assert found.dtype == dtype and np.abs(found - expected).max() <= limit
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values())
+@pytest.mark.parametrize("n", [1, 2, 7, 40, 130])
+def test_condition_numbers(dtype, n):
+    for seed in range(10):
+        for estimate in condition_estimates(n, dtype, seed):
+            assert_same_estimate(estimate, always=True, outcome=TAKEN)
+
+
+def test_the_original_judges_a_condition_number_near_its_limit():
+    pocon = scipy_linalg.lapack.dpocon
+    for last, norm in (1e-8, 1), (0, 1), (np.nan, 1), (1, np.inf):
+        estimate = partial(pocon, np.diag([1, 1, last]), norm)
+        assert_same_estimate(estimate, always=True, outcome=DOUBTFUL)
 
 
 def test_scipy_keeps_its_errors():

@@ -8,8 +8,11 @@ from numpy import linalg
 
 import gemmlet as gl
 from support.numpy_loops import (
+    FUNCTIONS,
     LAYOUTS,
+    OBLONG,
     PARTLY,
+    SQUARE,
     TAKEN,
     assert_left_to_numpy,
     compare,
@@ -19,45 +22,6 @@ from support.numpy_loops import (
 )
 
 MIDDLE = 57  # of a stack, where a test puts its odd matrix
-
-
-def signless(vectors, axis):
-    return vectors * np.sign(vectors.sum(axis, keepdims=True))
-
-
-def eigh(a, triangle):
-    values, vectors = linalg.eigh(a, triangle)
-    return values, signless(vectors, -2)
-
-
-def svd(a, full):
-    """The vectors that are unique, and the products that show the rest to be orthonormal."""
-    u, s, vh = linalg.svd(a, full)
-    side = s.shape[-1]
-    grams = np.einsum("...ki,...kj", u, u), np.einsum("...ik,...jk", vh, vh)
-    return signless(u[..., :side], -2), s, signless(vh[..., :side, :], -1), *grams
-
-
-SQUARE = {
-    "solve": lambda a: linalg.solve(a, np.cos(a[..., :2])),
-    "solve for a vector": lambda a: linalg.solve(a, np.ones(a.shape[-1], a.dtype)),
-    "inv": linalg.inv,
-    "det": linalg.det,
-    "slogdet": linalg.slogdet,
-    "cholesky": linalg.cholesky,
-    "cholesky upper": partial(linalg.cholesky, upper=True),
-    "eigh": partial(eigh, triangle="L"),
-    "eigh upper": partial(eigh, triangle="U"),
-    "eigvalsh": linalg.eigvalsh,
-    "eigvalsh upper": partial(linalg.eigvalsh, UPLO="U"),
-}
-OBLONG = {
-    "svd": partial(svd, full=True),
-    "svd reduced": partial(svd, full=False),
-    "svd values": linalg.svdvals,
-    **{f"qr {mode}": partial(linalg.qr, mode=mode) for mode in ("reduced", "complete", "r", "raw")},
-}
-FUNCTIONS = SQUARE | OBLONG
 
 
 def assert_some_left_to_numpy(function, *operands, which=MIDDLE, **keywords):
@@ -109,6 +73,14 @@ def test_long_stacks_are_taken_unasked(name):
 def test_single_small_matrices_are_passed_on(name):
     found = compare(FUNCTIONS[name], definite(3), tolerance=0, always=False)
     assert found == {"passed on: NumPy is as fast"}
+
+
+@pytest.mark.parametrize("function", [linalg.eigvalsh, linalg.svdvals])
+def test_diagonal_matrices_are_passed_on(function):
+    a = normal(16, 32, 1) * np.eye(32)
+    assert compare(function, a, tolerance=0, always=False) == {"passed on: NumPy is as fast"}
+    a[-1] = definite(32)
+    assert compare(function, a, always=False) == compare(function, definite(16, 32), always=False)
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 3), (9, 0, 0)])

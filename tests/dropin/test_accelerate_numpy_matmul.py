@@ -39,6 +39,25 @@ def test_products_are_taken_unasked_only_where_they_gain(dtype):
     assert TAKEN not in check(a[:2], a[2:4]) | check(a[0], a[1])
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [x for x in TOLERANCES if x != "float16"])
+def test_stacks_that_are_passed_on_keep_their_bits_and_are_counted_once(dtype, layout):
+    a, b = (LAYOUTS[layout](normal(40, *shape, dtype=dtype)) for shape in [(9, 11), (11, 10)])
+    first = a.reshape(-1, 9, 11)[0]
+    for operands in (a, b), (a, a.mT), (b.mT, a.mT), (a, first.T), (first, b), (a, b[..., :1]):
+        assert_left_to_numpy(np.matmul, *operands, always=False)
+    with gl.accelerate() as on:
+        a @ b
+    assert {row[0] for row in rows(on.report())} == {"numpy.matmul"}
+
+
+def test_a_stack_that_is_passed_on_keeps_its_warnings():
+    a = np.ones((9, 12, 12))
+    a[-1] = 1e300
+    assert outcome(np.matmul, a, a)[1]
+    assert_left_to_numpy(np.matmul, a, a, always=False)
+
+
 def test_float16_products_are_taken_unasked():
     a, b = normal(70, 90, dtype="float16"), normal(90, 50, dtype="float16")
     check = partial(compare, np.matmul, tolerance=2e-3, always=False, errors="ignore")
@@ -83,15 +102,9 @@ def test_only_rounded_subnormal_float16_underflows(factor, underflows):
 
 
 @pytest.mark.gpu
-def test_a_large_float16_product_goes_to_a_running_gpu(pools):
-    """With one thread, any GPU is predicted to be the faster."""
-    gl.asarray(np.ones(1), device="cuda")
-    x, threads = np.sign(definite(1500)).astype("f2"), gl.get_num_threads()
-    gl.set_num_threads(1)
-    try:
-        with gl.accelerate() as on:
-            product = x @ x
-    finally:
-        gl.set_num_threads(threads)
+def test_a_large_float16_product_goes_to_a_running_gpu(gpu_for_host):
+    x = np.sign(definite(1500)).astype("f2")
+    with gl.accelerate() as on:
+        product = x @ x
     assert_equal(product, (x.astype("f4") @ x.astype("f4")).astype("f2"))
     assert [row[4] for row in rows(on.report())] == ["taken: on the GPU"]

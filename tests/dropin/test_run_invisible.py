@@ -210,9 +210,13 @@ def test_the_thread_count_of_the_programs_blas_is_kept(blas):
     assert answers(run("--always", *command, env=environment)) == [0, 1]
 
 
-def test_tiny_products_keep_their_speed_and_are_all_counted():
-    """The gaps cut the stack into runs too short to take, so each matrix reaches BLAS."""
-    a, b, out = np.ones((3, 3000, 101, 3, 3))[:, :, :100]
+@pytest.mark.parametrize(
+    ("runs", "length", "row"),
+    [(3000, 100, ("100 of 3x3x3", 3000)), (100_000, 3, ("3x3x3", 300_000))],
+)
+def test_tiny_products_keep_their_speed_and_are_all_counted(runs, length, row):
+    """The gaps cut the stack into runs too short to take. In the shortest, each reaches a hook."""
+    a, b, out = np.ones((3, runs, length + 1, 3, 3))[:, :, :length]
 
     def seconds():
         start = time.thread_time()
@@ -224,7 +228,7 @@ def test_tiny_products_keep_their_speed_and_are_all_counted():
         with gl.accelerate() as on:
             under = seconds()
         times.append((under, seconds()))
-    assert [row[2:4] for row in rows(on.report())] == [("3x3x3", 300_000)]
+    assert [row[2:4] for row in rows(on.report())] == [row]
     under, plain = np.min(times, axis=0)
     assert under < 1.6 * plain
 

@@ -1,14 +1,17 @@
 """Stacks of matrices, and the comparison of a NumPy function with the switch and without."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from numpy import linalg
 
 import gemmlet as gl
+from support.dropin import TAKEN as ON_THE_CPU
 from support.dropin import rows
 
 TAKEN = "taken"  # on either device
+ON_THE_GPU = "taken: on the GPU"
 PARTLY = "taken: on the CPU, except for matrices that LAPACK must judge"
 
 
@@ -36,6 +39,45 @@ LAYOUTS = {
 }
 
 
+def signless(vectors, axis):
+    return vectors * np.sign(vectors.sum(axis, keepdims=True))
+
+
+def eigh(a, triangle):
+    values, vectors = linalg.eigh(a, triangle)
+    return values, signless(vectors, -2)
+
+
+def svd(a, full):
+    """The vectors that are unique, and the products that show the rest to be orthonormal."""
+    u, s, vh = linalg.svd(a, full)
+    side = s.shape[-1]
+    grams = np.einsum("...ki,...kj", u, u), np.einsum("...ik,...jk", vh, vh)
+    return signless(u[..., :side], -2), s, signless(vh[..., :side, :], -1), *grams
+
+
+SQUARE = {
+    "solve": lambda a: linalg.solve(a, np.cos(a[..., :2])),
+    "solve for a vector": lambda a: linalg.solve(a, np.ones(a.shape[-1], a.dtype)),
+    "inv": linalg.inv,
+    "det": linalg.det,
+    "slogdet": linalg.slogdet,
+    "cholesky": linalg.cholesky,
+    "cholesky upper": partial(linalg.cholesky, upper=True),
+    "eigh": partial(eigh, triangle="L"),
+    "eigh upper": partial(eigh, triangle="U"),
+    "eigvalsh": linalg.eigvalsh,
+    "eigvalsh upper": partial(linalg.eigvalsh, UPLO="U"),
+}
+OBLONG = {
+    "svd": partial(svd, full=True),
+    "svd reduced": partial(svd, full=False),
+    "svd values": linalg.svdvals,
+    **{f"qr {mode}": partial(linalg.qr, mode=mode) for mode in ("reduced", "complete", "r", "raw")},
+}
+FUNCTIONS = SQUARE | OBLONG
+
+
 def outcome(function, *operands, errors="warn"):
     """The results as a tuple or the exception as text, and the warnings."""
     with warnings.catch_warnings(record=True) as caught, np.errstate(all=errors):
@@ -49,10 +91,19 @@ def outcome(function, *operands, errors="warn"):
     ]
 
 
-def compare(function, *operands, tolerance=1e-9, always=True, errors="warn", unchanged=slice(0)):
+def compare(
+    function,
+    *operands,
+    tolerance=1e-9,
+    always=True,
+    errors="warn",
+    unchanged=slice(0),
+    taken=(ON_THE_CPU, ON_THE_GPU),
+):
     """Checks that the switch changes only rounding, and returns its outcomes in NumPy's loops.
 
-    The results of the matrices that `unchanged` selects must keep their bits.
+    The results of the matrices that `unchanged` selects must keep their bits. Any outcome in
+    `taken` is given as TAKEN.
     """
     before = [x.copy() for x in operands]
     expected, expected_warnings = outcome(function, *operands, errors=errors)
@@ -69,7 +120,7 @@ def compare(function, *operands, tolerance=1e-9, always=True, errors="warn", unc
     for x, y in zip(operands, before, strict=True):
         np.testing.assert_array_equal(x, y)
     outcomes = {row[4] for row in rows(on.report()) if row[0].startswith("numpy.")}
-    return {TAKEN if x.startswith("taken") and x != PARTLY else x for x in outcomes}
+    return {TAKEN if x in taken else x for x in outcomes}
 
 
 def assert_left_to_numpy(function, *operands, **keywords):

@@ -76,6 +76,8 @@ gl_allocator gl_cuda_capped_allocator(void *result) {
     return (gl_allocator){result, allocate, .release = release};
 }
 
+void gl_cuda_settle_capped(const gl_queue *q) { gl_cuda_ignore(cudaStreamSynchronize(q->stream)); }
+
 /* What queued work still uses stays until gl_empty_cache. */
 void gl_cuda_trim_capped(void) {
     for (int device = 0; device < GL_MAX_DEVICES; device++) {

@@ -11,16 +11,27 @@ typedef enum {
     GL_TRSM,
     GL_CBLAS_TRSM,
     GL_TRTRS,
+    GL_TRTRI,
     GL_POTRF,
     GL_POTRS,
     GL_POSV,
+    GL_POTRI,
+    GL_POCON,
     GL_GETRF,
     GL_GETRS,
     GL_GESV,
-    GL_GETRI
+    GL_GETRI,
+    GL_GECON,
+    GL_SYEV,
+    GL_SYEVD,
+    GL_SYEVR,
+    GL_GESDD,
+    GL_GESVD,
+    GL_GEQRF,
+    GL_ORGQR
 } gl_solver_form;
 
-extern const gl_decoder gl_fortran_product, gl_cblas_product, gl_solver;
+extern const gl_decoder gl_fortran_product, gl_cblas_product, gl_solver, gl_orthogonal;
 
 typedef struct {
     bool is_ilp64;

@@ -68,9 +68,9 @@ void *gl_probe_blas(const gl_routine *routine, const gl_object *library) {
 #define PRODUCT(name, capitals, dtype, symmetry)                                                   \
     FORTRAN_NAMES(name, capitals, &gl_fortran_product, dtype, 0, symmetry),                        \
     CBLAS_NAMES(name, &gl_cblas_product, dtype, 0, symmetry)
-#define SOLVERS(name, capitals)                                                                    \
-    FORTRAN_NAMES("s" name, "S" #capitals, &gl_solver, GL_F32, GL_##capitals, GL_ASYMMETRIC),      \
-    FORTRAN_NAMES("d" name, "D" #capitals, &gl_solver, GL_F64, GL_##capitals, GL_ASYMMETRIC)
+#define LAPACK(name, capitals, decoder)                                                            \
+    FORTRAN_NAMES("s" name, "S" #capitals, decoder, GL_F32, GL_##capitals, GL_ASYMMETRIC),         \
+    FORTRAN_NAMES("d" name, "D" #capitals, decoder, GL_F64, GL_##capitals, GL_ASYMMETRIC)
 /* clang-format on */
 
 static const gl_routine routines[] = {
@@ -86,15 +86,26 @@ static const gl_routine routines[] = {
     PRODUCT("zherk", "ZHERK", GL_C128, GL_HERMITIAN),
     CBLAS_NAMES("strsm", &gl_solver, GL_F32, GL_CBLAS_TRSM, GL_ASYMMETRIC),
     CBLAS_NAMES("dtrsm", &gl_solver, GL_F64, GL_CBLAS_TRSM, GL_ASYMMETRIC),
-    SOLVERS("trsm", TRSM),
-    SOLVERS("trtrs", TRTRS),
-    SOLVERS("potrf", POTRF),
-    SOLVERS("potrs", POTRS),
-    SOLVERS("posv", POSV),
-    SOLVERS("getrf", GETRF),
-    SOLVERS("getrs", GETRS),
-    SOLVERS("gesv", GESV),
-    SOLVERS("getri", GETRI),
+    LAPACK("trsm", TRSM, &gl_solver),
+    LAPACK("trtrs", TRTRS, &gl_solver),
+    LAPACK("trtri", TRTRI, &gl_solver),
+    LAPACK("potrf", POTRF, &gl_solver),
+    LAPACK("potrs", POTRS, &gl_solver),
+    LAPACK("posv", POSV, &gl_solver),
+    LAPACK("potri", POTRI, &gl_solver),
+    LAPACK("pocon", POCON, &gl_solver),
+    LAPACK("getrf", GETRF, &gl_solver),
+    LAPACK("getrs", GETRS, &gl_solver),
+    LAPACK("gesv", GESV, &gl_solver),
+    LAPACK("getri", GETRI, &gl_solver),
+    LAPACK("gecon", GECON, &gl_solver),
+    LAPACK("syev", SYEV, &gl_orthogonal),
+    LAPACK("syevd", SYEVD, &gl_orthogonal),
+    LAPACK("syevr", SYEVR, &gl_orthogonal),
+    LAPACK("gesdd", GESDD, &gl_orthogonal),
+    LAPACK("gesvd", GESVD, &gl_orthogonal),
+    LAPACK("geqrf", GEQRF, &gl_orthogonal),
+    LAPACK("orgqr", ORGQR, &gl_orthogonal),
     {0},
 };
 

@@ -48,3 +48,9 @@ static bool linalg_gains(const gl_loop *loop, const gl_tally_key *s) {
 bool gl_gains_on_cpu(const gl_loop *loop, const gl_tally_key *shape) {
     return loop->is_product ? product_gains(loop->dtype, shape) : linalg_gains(loop, shape);
 }
+
+/* A product that is worth its transfers is of float16, or reaches BLAS. */
+bool gl_may_gain_on_gpu(const gl_loop *loop, const gl_tally_key *shape) {
+    double elements = (double)shape->batch * (double)shape->m * (double)shape->n;
+    return !loop->is_product && gl_max(shape->m, shape->n) > GL_STACK_SIDE && elements >= 0x1p17;
+}

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "dropin/numpy/gains.h"
+#include "dropin/numpy/repeat.h"
 #include "dropin/state.h"
 #include "dropin/submit.h"
 
@@ -129,23 +130,47 @@ static gl_tally_key key_of(const gl_loop *loop, const intptr_t *lengths) {
     return key;
 }
 
-/* NumPy gives any product but float16's to BLAS, where it is offered and counted. So a single one
- * is left to that, and a stack is counted here only if it is offered here. */
-static bool take(const gl_loop *loop, char **operands, const intptr_t *lengths,
-                 const intptr_t *steps, void *data) {
+/* LAPACK has little to reduce in a diagonal matrix. The first column and the subdiagonal of a
+ * stack's two ends stand for it. */
+static bool looks_diagonal(const loop_call *c) {
+    enum { LEAST_SIDE = 12 };
+    gl_linalg_problem p;
+    gl_linalg_task task = c->loop->task;
+    if (c->loop->is_product || task < GL_EIGH || c->key.k < LEAST_SIDE || !decode_linalg(c, &p))
+        return false;
+    for (int end = 0; end < 2; end++) {
+        const double *a = (const double *)p.a.data + end * (p.batch - 1) * p.a.bs;
+        for (int64_t i = 1; i < p.m; i++)
+            if (a[i * p.a.rs + (gl_min(i, p.n) - 1) * p.a.cs] != 0 || a[i * p.a.rs] != 0)
+                return false;
+    }
+    return true;
+}
+
+/* Returns whether the call is done. NumPy gives any product but float16's to BLAS, where it is
+ * offered and counted, unless it is a stack that is offered here or has tiny matrices. */
+static bool intercept(const gl_loop *loop, char **operands, const intptr_t *lengths,
+                      const intptr_t *steps, void *data) {
+    enum { UNHOOKED_BATCH = 4, UNHOOKED_TERMS = 1 << 15 };
     bool reaches_blas = loop->is_product && loop->dtype != GL_F16;
     if (!gl_start_count || (reaches_blas && lengths[0] == 1)) return false;
     loop_call c = {loop, operands, lengths, steps, data, key_of(loop, lengths), .doubts = 0};
     double size = gl_shape_size(&c.key);
     if (size == 0 || size > 0x1p60) return false;
-    bool gains_on_cpu = gl_gains_on_cpu(loop, &c.key);
-    bool is_offered = gains_on_cpu || gl_always_count;
-    if (!is_offered && reaches_blas) return false;
+    bool gains_on_cpu = gl_gains_on_cpu(loop, &c.key) && !looks_diagonal(&c);
+    bool is_offered = gains_on_cpu || gl_always_count || gl_may_gain_on_gpu(loop, &c.key);
+    bool is_unhooked = !is_offered && reaches_blas;
+    if (is_unhooked &&
+        (c.key.batch < UNHOOKED_BATCH || c.key.m * c.key.n * c.key.k > UNHOOKED_TERMS))
+        return false;
     gl_verdict verdict = is_offered ? submit(&c, gains_on_cpu) : gl_pass(GL_NUMPY_IS_AS_FAST);
     c.key.why = verdict.why, c.key.taken = verdict.taken;
     gl_thread *thread = gl_this_thread();
-    if (thread) gl_count(thread, c.key, 0);
-    return verdict.taken;
+    if (!thread) return verdict.taken;
+    gl_count(thread, c.key, 0);
+    if (!is_unhooked || thread->runs_original) return verdict.taken;
+    gl_multiply_unhooked(thread, loop, operands, lengths, steps, data);
+    return true;
 }
 
 /* numpy.linalg computes float32 in float64. NumPy 2.0 has two ufuncs where later releases have one
@@ -196,7 +221,7 @@ enum { A = GL_LINALG_A, B = GL_LINALG_B, OUT = GL_LINALG_OUT, VALUES = GL_LINALG
 #define REPLACEMENT(row, ...)                                                                      \
     static void loop_##row(char **operands, const intptr_t *lengths, const intptr_t *steps,        \
                            void *data) {                                                           \
-        if (!take(&gl_loops[row], operands, lengths, steps, data))                                 \
+        if (!intercept(&gl_loops[row], operands, lengths, steps, data))                            \
             gl_loops[row].original(operands, lengths, steps, data);                                \
     }
 #define LOOP(row, ...) [row] = {loop_##row, __VA_ARGS__},
