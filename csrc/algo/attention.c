@@ -42,7 +42,7 @@ gl_status gl_cut_attention(const gl_attention_problem *p, const gl_attention_lea
     double room = (double)memory_limit / (1 + p->backward);
     while (buffer_bytes(p, x.batch, x.m) > room / 2)
         if (!gl_halve_panel(&x, (gl_panel_cuts){.m = 1})) break;
-    *tasks = (gl_attention_tasks){p, leaves->softmax, x.batch, .rows = x.m};
+    *tasks = (gl_attention_tasks){p, leaves, x.batch, .rows = x.m};
     tasks->end_task = p->stacks * gl_ceil_div(p->heads, x.batch) * row_tasks(tasks);
     return buffer_bytes(p, x.batch, x.m) <= room ? GL_OK : GL_NO_MEMORY;
 }
@@ -82,6 +82,17 @@ static gl_status multiply(const block *b, gl_matrix out, int64_t m, int64_t n, g
     return b->steps->multiply(b->steps, &p);
 }
 
+/* The same for a sum over rows or keys, in pieces. */
+static gl_status sum_up(const block *b, gl_matrix out, int64_t m, int64_t n, gl_matrix left,
+                        gl_matrix right, int64_t k, bool adds) {
+    int64_t most = b->tasks->leaves->most_terms, at = 0;
+    for (; k - at > most + most / 4; at += most, adds = true)
+        GL_TRY(multiply(b, out, m, n, gl_matrix_at(left, 0, 0, at), gl_matrix_at(right, 0, at, 0),
+                        most, adds));
+    return multiply(b, out, m, n, gl_matrix_at(left, 0, 0, at), gl_matrix_at(right, 0, at, 0),
+                    k - at, adds);
+}
+
 static gl_matrix matrix_in(const block *b, float *buffer) {
     int64_t pitch = pitch_of(b->keys);
     return (gl_matrix){buffer, pitch, 1, b->heads > 1 ? b->rows * pitch : 0, .dtype = GL_F32};
@@ -108,7 +119,7 @@ static gl_status weigh(const block *b, int64_t row) {
                           gl_hiding_addend(p)};
     const gl_step_costs *costs = &b->steps->backend->costs;
     double bytes = (double)(b->heads * b->rows * b->keys) * 2 * sizeof(float) * (1 + p->backward);
-    return b->steps->launch(b->steps, b->tasks->softmax, &softmax,
+    return b->steps->launch(b->steps, b->tasks->leaves->softmax, &softmax,
                             costs->pass_start + bytes * costs->pass_byte);
 }
 
@@ -118,8 +129,8 @@ static gl_status forward(block *b, int64_t stack, int64_t head, int64_t row) {
     GL_TRY(b->keys > 0
                ? weigh(b, row)
                : multiply(b, b->x[GL_ATTENTION_LOG_SUMS], b->rows, 1, none, none, 0, false));
-    return multiply(b, b->x[GL_ATTENTION_OUT], b->rows, b->tasks->problem->value_d,
-                    matrix_in(b, b->scores), b->x[GL_ATTENTION_V], b->keys, false);
+    return sum_up(b, b->x[GL_ATTENTION_OUT], b->rows, b->tasks->problem->value_d,
+                  matrix_in(b, b->scores), b->x[GL_ATTENTION_V], b->keys, false);
 }
 
 static gl_status clear_gradients(const block *b) {
@@ -134,12 +145,11 @@ static gl_status clear_gradients(const block *b) {
 static gl_status add_gradients(const block *b) {
     const gl_attention_problem *p = b->tasks->problem;
     const gl_matrix *x = b->x, weights = matrix_in(b, b->scores), slopes = matrix_in(b, b->slopes);
-    GL_TRY(
-        multiply(b, x[GL_ATTENTION_DQ], b->rows, p->d, slopes, x[GL_ATTENTION_K], b->keys, true));
-    GL_TRY(multiply(b, x[GL_ATTENTION_DK], b->keys, p->d, gl_matrix_transposed(slopes),
-                    x[GL_ATTENTION_Q], b->rows, true));
-    return multiply(b, x[GL_ATTENTION_DV], b->keys, p->value_d, gl_matrix_transposed(weights),
-                    x[GL_ATTENTION_GRAD], b->rows, true);
+    GL_TRY(sum_up(b, x[GL_ATTENTION_DQ], b->rows, p->d, slopes, x[GL_ATTENTION_K], b->keys, true));
+    GL_TRY(sum_up(b, x[GL_ATTENTION_DK], b->keys, p->d, gl_matrix_transposed(slopes),
+                  x[GL_ATTENTION_Q], b->rows, true));
+    return sum_up(b, x[GL_ATTENTION_DV], b->keys, p->value_d, gl_matrix_transposed(weights),
+                  x[GL_ATTENTION_GRAD], b->rows, true);
 }
 
 static gl_status backward(block *b, int64_t stack, int64_t head) {

@@ -13,13 +13,15 @@ typedef struct {
     int64_t most_scores;     /* of one head in a block, unless that would be under `least_rows` */
     int64_t least_rows;
     int64_t batch_scores; /* a block takes several heads if together they have no more */
+    int64_t
+        most_terms; /* of one product over rows or keys, since a long chain of sums loses digits */
 } gl_attention_leaves;
 
 /* Tasks are independent, so threads may share them. In the forward pass a task is one block. In the
  * backward pass it is all the blocks that add to the gradients of some heads. */
 typedef struct {
     const gl_attention_problem *problem;
-    gl_step_kernel *softmax;
+    const gl_attention_leaves *leaves;
     int64_t heads, rows; /* of a block */
     int64_t first_task, end_task;
 } gl_attention_tasks;

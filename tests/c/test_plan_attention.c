@@ -47,7 +47,8 @@ static bool run(const gl_gpu *gpu, int64_t length, bool causal, bool backward) {
         if (gl_follows_keys(role)) t->strides[1] = 0;
         if (role != GL_ATTENTION_MASK && role != GL_ATTENTION_LOG_SUMS) p.operands[role] = t;
     }
-    gl_attention_leaves leaves = {softmax, GL_BLOCK_SCORES, GL_LEAST_BLOCK_ROWS, GL_BLOCK_SCORES};
+    gl_attention_leaves leaves = {softmax, GL_BLOCK_SCORES, GL_LEAST_BLOCK_ROWS, GL_BLOCK_SCORES,
+                                  INT32_MAX};
     gl_attention_tasks tasks;
     if (gl_cut_attention(&p, &leaves, gpu->memory_limit, &tasks) != GL_OK) return false;
 

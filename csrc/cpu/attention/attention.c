@@ -39,7 +39,7 @@ static gl_status softmax(const gl_backend *b, const void *arguments) {
 
 /* A block stays near the second-level cache, but has enough rows to repay packing k and v. */
 static const gl_attention_leaves leaves = {softmax, .most_scores = 1 << 17, .least_rows = 192,
-                                           .batch_scores = 1 << 14};
+                                           .batch_scores = 1 << 14, .most_terms = 64};
 
 static void run_task(void *context, int64_t task, int worker) {
     work *w = context;

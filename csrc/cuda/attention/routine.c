@@ -22,7 +22,7 @@ static gl_status softmax(const gl_backend *b, const void *arguments) {
 }
 
 static const gl_attention_leaves leaves = {softmax, GL_BLOCK_SCORES, GL_LEAST_BLOCK_ROWS,
-                                           GL_BLOCK_SCORES};
+                                           GL_BLOCK_SCORES, INT32_MAX};
 
 static gl_status plan_blocks(gl_work *w, double to_beat) {
     attention_plan *x = GL_PLAN_IN(w, attention_plan);
