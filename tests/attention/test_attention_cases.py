@@ -149,7 +149,7 @@ def test_any_call(device, kernel, data):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("limit", [100_000, 3_000_000])
+@pytest.mark.parametrize("limit", [100_000, 600_000, 3_000_000])
 def test_a_memory_limit_only_makes_the_blocks_smaller(memory_limit, limit):
     case = Case((2, 4, 300, 32), (2, 2, 700, 32), mask=(2, 1, 300, 700), causal=limit > 10**6)
     memory_limit(limit)

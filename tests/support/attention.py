@@ -24,6 +24,35 @@ def _attention_sink(q, k, v, grad):
     v[..., :1, :] *= 1e-3
 
 
+def _zero_sink(q, k, v, grad):
+    """The same with a value of 0, so that the results are made of tiny weights."""
+    q[..., -1:] = 16
+    k[..., :1, -1:] = 16
+    v[..., :1, :] = 0
+
+
+def _decades(length, span):
+    return 10 ** (span * np.cos(np.arange(length, dtype=np.float32) ** 2))
+
+
+def _uneven_rows(q, k, v, grad):
+    for x, span in (q, 1), (v, 3), (grad, 9):
+        x *= _decades(x.shape[-2], span)[:, None]
+    grad[..., ::3, :] = 0
+
+
+def _uneven_channels(q, k, v, grad):
+    for x, span in (q, 4), (k, -4), (v, 8), (grad, -8):
+        x *= _decades(x.shape[-1], span)
+
+
+def _sparse(q, k, v, grad):
+    """Some results are one tiny weight times a value."""
+    q *= 10
+    v *= v > 1.5
+    grad *= grad > 1.5
+
+
 def _times(*factors):
     return lambda *arrays: [np.multiply(x, f, out=x) for x, f in zip(arrays, factors, strict=True)]
 
@@ -39,6 +68,10 @@ DATA = {
     "flat": _times(1e-4, 1, 1, 1),
     "outliers": _outliers,
     "sink": _attention_sink,
+    "zero sink": _zero_sink,
+    "uneven rows": _uneven_rows,
+    "uneven channels": _uneven_channels,
+    "sparse": _sparse,
     "key offset": _plus(0, 100, 0, 0),
     "value offset": _plus(0, 0, 1000, 0),
     "huge": _times(1e18, 1e-18, 1e30, 1e-20),
@@ -66,6 +99,7 @@ class Case:
     causal: bool = False
     scale: float = None
     data: str = "normal"
+    window: int = None  # the mask keeps keys this near to their row, and not random ones
 
     def __str__(self):
         return " ".join(
@@ -83,6 +117,8 @@ class Case:
         if self.mask is None:
             return q, k, v, grad, None
         kept = np.asarray(rng.random(self.mask) < 0.6)
+        if self.window:
+            kept[...] = abs(np.subtract.outer(*map(np.arange, self.mask[-2:]))) < self.window
         if kept.ndim >= 2 and kept.shape[-2] > 1:
             kept[..., 1, :] = False
         return q, k, v, grad, np.asarray(MASKS[self.kind](kept, rng.standard_normal(self.mask)))
@@ -189,6 +225,10 @@ SHAPES = [
     Case((9, 200), (12, 200), (12, 150)),
     Case((700, 3, 4, 4)),
     Case((2, 9, 4), scale=0.0),
+    Case((2, 130, 20), scale=0.0, causal=True),
+    Case((150, 2, 70, 4), (150, 1, 140, 4)),
+    *(Case((4, 330, d), (2, 200, d), causal=True) for d in (48, 72, 100)),
+    Case((2, 70, 128), (2, 330, 128), (2, 330, 40), causal=True),
     # Grouped heads, and one row at a time as in decoding.
     Case((2, 8, 19, 16), (2, 2, 23, 16)),
     Case((2, 6, 19, 16), (2, 3, 19, 16), causal=True),
@@ -216,5 +256,9 @@ SHAPES = [
 CASES = [
     *SHAPES,
     *(Case((2, 2, 45, 32), (2, 2, 300, 32), mask=(2, 1, 45, 300), kind=kind) for kind in MASKS),
+    # Whole tiles are hidden, kept, or given one addend.
+    *(Case((2, 390, 16), mask=(390, 390), kind=kind, window=140) for kind in ("bool", "lowest")),
+    Case((4, 270, 128), (2, 400, 128), mask=(4, 1, 400), window=100),
+    Case((1, 450, 64), mask=(450, 450), window=30, causal=True),
     *(Case((2, 150, 64), causal=causal, data=data) for data in DATA for causal in (False, True)),
 ]

@@ -15,8 +15,11 @@ constexpr int CHAIN =
 // The halves of an element err by up to 2^-39 of its row's largest. This keeps what that can add to
 // a score under 2^-21.
 __device__ bool is_doubted(const gl_fused_panel &p, int unit) {
-    gl_evidence e = p.evidence[unit];
-    double reach = double(e.largest[0]) * e.norm[1] + double(e.largest[1]) * e.norm[0];
+    const gl_evidence &e = p.evidence[unit];
+    const float *q = e.largest[GL_PACKED_Q], *k = e.largest[GL_PACKED_K];
+    double reach = 0;
+    for (int i = 0; i < GL_FUSED_BANDS; i++)
+        reach = fmax(reach, double(q[i]) * k[GL_FUSED_BANDS] + double(k[i]) * q[GL_FUSED_BANDS]);
     return e.is_doubted || !(reach * fabsf(p.scale) <= 0x1p18);
 }
 

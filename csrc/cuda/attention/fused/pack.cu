@@ -24,9 +24,10 @@ __device__ __forceinline__ void load_row(const gl_fused_panel &p, const gl_heads
             values[i + 2] = four.z, values[i + 3] = four.w;
         }
     } else {
+        from += column(0) * x.cs;
 #pragma unroll
-        for (int i = 0; i < Width / 4; i++)
-            values[i] = column(i) < columns ? from[column(i) * x.cs] : 0;
+        for (int i = 0; i < Width / 4; i++, from += (i % 8 ? 1 : 25) * x.cs)
+            values[i] = column(i) < columns ? *from : 0;
     }
 }
 
@@ -38,11 +39,14 @@ __device__ bool has_weak_column(const float (&scaled)[Width / 4], int columns, b
     __shared__ int counts[Width];
     if (threadIdx.x < Width) counts[threadIdx.x] = 0;
     int rows = __syncthreads_count(is_nonzero) / 4;
+    float least = WEAK;
 #pragma unroll
-    for (int i = 0; i < Width / 4; i++) {
+    for (float x : scaled) least = fminf(least, fabsf(x));
+#pragma unroll
+    for (int i = 0; i < Width / 4 && least < WEAK && is_nonzero; i++) {
         int column = i / 8 * 32 + threadIdx.x % 4 * 8 + i % 8;
         float size = fabsf(scaled[i]);
-        if (size < WEAK && is_nonzero && column < columns)
+        if (size < WEAK && column < columns)
             atomicAdd(&counts[column], size == 0 ? ZERO + 1 : size < LOST ? ENOUGH : 1);
     }
     __syncthreads();
@@ -50,25 +54,20 @@ __device__ bool has_weak_column(const float (&scaled)[Width / 4], int columns, b
     return count % ZERO >= max(ENOUGH, rows / 8) && count / ZERO < rows;
 }
 
-__device__ __forceinline__ void raise_to(float &largest, float x) {
-    int bits = __reduce_max_sync(WHOLE_WARP, __float_as_int(x));
-    if (threadIdx.x % GL_WARP == 0) atomicMax(reinterpret_cast<int *>(&largest), bits);
-}
-
 // A block packs one tile. The last units go first, so that L2 holds the first when it ends.
 template <int Width>
-__global__ void __launch_bounds__(THREADS, 3) pack(const __grid_constant__ gl_fused_panel p) {
+__global__ void __launch_bounds__(THREADS, 512 / (Width + 32))
+    pack(const __grid_constant__ gl_fused_panel p) {
     using L = Layout<Width>;
     pdl_launch_dependents();
-    int of_rows = p.members * p.row_tiles, of_keys = 2 * p.key_tiles;
-    int of_unit = of_keys + of_rows * (1 + p.backward), index = blockIdx.x % of_unit - of_keys;
+    int index = blockIdx.x - 2 * p.key_tiles;
     bool is_key = index < 0;
-    int operand = is_key            ? GL_PACKED_K + (index & 1)
-                  : index < of_rows ? GL_PACKED_Q
-                                    : GL_PACKED_GRAD;
-    int tile = is_key ? (index + of_keys) / 2 : index % p.row_tiles;
-    Head head = {p.units - 1 - int(blockIdx.x) / of_unit,
-                 is_key ? 0 : index % of_rows / p.row_tiles};
+    int operand = is_key               ? GL_PACKED_K + (index & 1)
+                  : index & p.backward ? GL_PACKED_GRAD
+                                       : GL_PACKED_Q;
+    int64_t member = is_key ? 0 : index >> p.backward;
+    int tile = is_key ? blockIdx.x / 2 : gl_take_wide_digit(&member, &p.per_member);
+    Head head = {p.units - 1 - int(blockIdx.y), int(member)};
     int role = operand == GL_PACKED_GRAD ? GL_ATTENTION_GRAD : GL_ATTENTION_Q + operand;
     bool is_scored = operand <= GL_PACKED_K;
 
@@ -84,10 +83,27 @@ __global__ void __launch_bounds__(THREADS, 3) pack(const __grid_constant__ gl_fu
         for (int i = 0; i < Width / 4; i++) slope += double(x[i]) * out[i];
         slope = sum_over<4>(slope);
     }
+    // Floats of one sign are ordered as their bits are.
+    __shared__ int evidence[GL_FUSED_BANDS + 1];
+    auto raise = [&](int i, float x) {
+        int bits = __reduce_max_sync(WHOLE_WARP, __float_as_int(x));
+        if (threadIdx.x % GL_WARP == 0) atomicMax(&evidence[i], bits);
+    };
+    if (threadIdx.x <= GL_FUSED_BANDS) evidence[threadIdx.x] = 0;
+    __syncthreads();
     float largest = 0, norm = 0;
 #pragma unroll
-    for (float value : x) largest = fmaxf(largest, fabsf(value)), norm += fabsf(value);
+    for (int i = 0; i < Width / 4; i += 8) {
+        float of_chunk = 0;
+#pragma unroll
+        for (int j = i; j < i + 8; j++)
+            of_chunk = fmaxf(of_chunk, fabsf(x[j])), norm += fabsf(x[j]);
+        raise(i / 4, threadIdx.x & 2 ? 0 : of_chunk),
+            raise(i / 4 + 1, threadIdx.x & 2 ? of_chunk : 0);
+        largest = fmaxf(largest, of_chunk);
+    }
     largest = max_over<4>(largest), norm = sum_over<4>(norm);
+    raise(GL_FUSED_BANDS, norm);
 
     // q takes the sign of the scale, so that the largest product is the largest score.
     float exponent = exponent_of(largest), factor = top_over(exponent);
@@ -103,19 +119,29 @@ __global__ void __launch_bounds__(THREADS, 3) pack(const __grid_constant__ gl_fu
         *reinterpret_cast<uint4 *>(chunk) = reinterpret_cast<uint4 &>(high);
         *reinterpret_cast<uint4 *>(chunk + L::HALF_BYTES) = reinterpret_cast<uint4 &>(low);
     }
+    __syncthreads();
     // The mean slope is subtracted from truncated sums, so it takes the same loss.
-    float second = is_key ? exponent / (TOP * TOP)
-                          : float(slope * factor * ((1 - truncation(p.value_d)) / TOP));
+    float2 trailer = {exponent, is_key
+                                    ? exponent / (TOP * TOP)
+                                    : float(slope * factor * ((1 - truncation(p.value_d)) / TOP))};
+    if (operand == GL_PACKED_V && !p.backward) {
+        int bits = 0;
+#pragma unroll
+        for (int i = 0; i < Width / 16; i++) bits = max(bits, evidence[i]);
+        float of_tile = exponent_of(__int_as_float(bits));
+        trailer = {exponent * top_over(of_tile), bits ? of_tile / TOP : 0};
+    }
     if (int which = threadIdx.x % 4; which < 2)
         *reinterpret_cast<float *>(to + L::TRAILER + trailer_at(which, row)) =
-            which ? second : exponent;
+            which ? trailer.y : trailer.x;
 
-    gl_evidence &evidence = p.evidence[head.unit];
-    if (is_scored)
-        raise_to(evidence.largest[operand], largest), raise_to(evidence.norm[operand], norm);
+    gl_evidence &all = p.evidence[head.unit];
+    if (threadIdx.x <= GL_FUSED_BANDS)
+        atomicMax(reinterpret_cast<int *>(&all.largest[operand][threadIdx.x]),
+                  evidence[threadIdx.x]);
     bool is_doubted = !(norm < 0x1p110f);
     if (p.backward || !is_scored) is_doubted |= has_weak_column<Width>(x, columns, largest > 0);
-    if (is_doubted) evidence.is_doubted = true;
+    if (is_doubted) all.is_doubted = true;
 }
 
 // A warp summarises one tile. The table has no axis along which the mask is broadcast.
@@ -132,7 +158,7 @@ __global__ void __launch_bounds__(THREADS)
     int key = take(table.cs, p.key_tiles) * TILE, row = take(table.rs, p.row_tiles) * TILE;
     int64_t origin = take(table.member, p.members) * mask.member;
     for (int axis = 0; axis < GL_FUSED_AXES; axis++)
-        origin += take(table.unit[axis], p.lengths[axis]) * mask.unit[axis];
+        origin += take(table.unit[axis], p.lengths[axis].value) * mask.unit[axis];
     auto at = [&](int i, int j) {
         return addend_at(p, origin + min(row + i, p.rows - 1) * mask.rs +
                                 min(key + j, p.keys - 1) * mask.cs);
@@ -155,10 +181,9 @@ __global__ void __launch_bounds__(THREADS)
 using namespace gl::fused;
 
 cudaError_t gl_launch_fused_pack(const gl_fused_panel *x, cudaStream_t stream) {
-    int tiles = x->units * (2 * x->key_tiles + x->members * x->row_tiles * (1 + x->backward));
-    return with_width(x->width, [&](auto width) {
-        return gl::launch(pack<width>, {unsigned(tiles), THREADS}, stream, *x);
-    });
+    dim3 grid(2 * x->key_tiles + x->members * x->row_tiles * (1 + x->backward), x->units);
+    return with_width(
+        x->width, [&](auto width) { return gl::launch(pack<width>, {grid, THREADS}, stream, *x); });
 }
 
 cudaError_t gl_launch_fused_mask(const gl_fused_panel *x, int64_t tiles, cudaStream_t stream) {

@@ -7,6 +7,7 @@
 //          0                                1
 //   q      2^e                              the softmax's shift, once dq's pass has found it
 //   k, v   2^e                              2^(e - 28)
+//   v, in the forward pass: 2^(e - E + 14) and 2^(E - 14), where E is the tile's largest e
 //   grad   2^e, then over the softmax's sum grad . out / 2^e: the mean slope of the weights
 #pragma once
 
@@ -51,7 +52,7 @@ template <int Width> struct Layout {
     static constexpr int BYTES = TRAILER + GL_FUSED_TRAILER;
 
     // Where a chunk of eight columns starts.
-    static __device__ constexpr int at(int row, int chunk) {
+    static __device__ constexpr int at(unsigned row, unsigned chunk) {
         constexpr int CHUNKS = ROW_BYTES / 16;
         return chunk / CHUNKS * BLOCK_BYTES + row * ROW_BYTES +
                (chunk % CHUNKS ^ row * ROW_BYTES / 128 % CHUNKS) * 16;
@@ -79,11 +80,11 @@ __device__ __forceinline__ char *packed_tile(const gl_fused_panel &p, int operan
 
 __device__ __forceinline__ int64_t offset_of(const gl_fused_panel &p, const gl_heads &x,
                                              Head head) {
-    unsigned index = p.first_unit + head.unit;
+    int64_t index = p.first_unit + head.unit;
     int64_t offset = head.member * x.member;
 #pragma unroll
     for (int axis = 0; axis < GL_FUSED_AXES - 1; axis++)
-        offset += index % p.lengths[axis] * x.unit[axis], index /= p.lengths[axis];
+        offset += gl_take_wide_digit(&index, &p.lengths[axis]) * x.unit[axis];
     return offset + index * x.unit[GL_FUSED_AXES - 1];
 }
 

@@ -10,9 +10,10 @@
 
 namespace gl::fused {
 
-struct alignas(16) Item {
+struct Item {
     Head head;           // its unit is negative after the last item
     int first_held_tile; // those before 0, or beyond the last, are absent
+    uint32_t orders[2];  // of the bands, for the scores and the slopes: a digit of 4 bits for each
 };
 
 template <int Columns, Pass Which> struct Shape : Layout<Columns> {
@@ -107,6 +108,23 @@ template <class S> __device__ __forceinline__ void init_barriers(Slot<S> slot) {
     ptx::fence_proxy_async();
 }
 
+// Tensor cores cut each term to the precision of the sum so far. So the bands of columns are summed
+// from the smallest up, and an outlier channel costs the others no digits until it is reached.
+template <int Bands> __device__ __forceinline__ uint32_t order_of(const float *a, const float *b) {
+    float sizes[Bands];
+#pragma unroll
+    for (int i = 0; i < Bands; i++) sizes[i] = fmaxf(a[i] * b[i], 0);
+    uint32_t order = 0;
+#pragma unroll
+    for (int i = 1; i < Bands; i++) {
+        int rank = 0;
+#pragma unroll
+        for (int j = 0; j < Bands; j++) rank += j < i ? sizes[j] <= sizes[i] : sizes[j] < sizes[i];
+        order |= i << 4 * rank;
+    }
+    return order;
+}
+
 template <class S> __device__ __forceinline__ void produce(const gl_fused_panel &p, Slot<S> slot) {
     auto load = [&](int operand, Head head, int tile) {
         ptx::wait(slot.empty(), slot.parity ^ 1);
@@ -117,6 +135,11 @@ template <class S> __device__ __forceinline__ void produce(const gl_fused_panel 
     int *claimed = &p.counters[int(S::PASS)];
     for (unsigned index = blockIdx.x;; index = gridDim.x + atomicAdd(claimed, 1)) {
         Item item = S::item(p, index);
+        const auto &largest = p.evidence[max(item.head.unit, 0)].largest;
+#pragma unroll
+        for (int i = 0; i < S::HELD; i++)
+            item.orders[i] = order_of<S::WIDTH / 16>(largest[S::operand(false, i)],
+                                                     largest[S::operand(true, i)]);
         ptx::wait(slot.empty(), slot.parity ^ 1);
         shared_at<Item>(slot.mailbox()) = item;
         if (item.head.unit < 0) return ptx::arrive(slot.full());

@@ -6,6 +6,7 @@
 enum {
     LONGEST = 1 << 24,    /* side of the scores, or stride in the mask: a tile's fit 32 bits */
     MOST_TILES = 1 << 28, /* of a panel, and of the mask */
+    MOST_UNITS = 65535,   /* of a panel: the height of a grid */
     SHARED_BYTES = 227 << 10
 };
 
@@ -26,20 +27,23 @@ static const char *place_axes(const gl_attention_problem *p, gl_fused_panel *x) 
     const gl_operand_set keys = 1 << GL_ATTENTION_K | 1 << GL_ATTENTION_V,
                          sums = p->backward ? 1 << GL_ATTENTION_DK | 1 << GL_ATTENTION_DV : 0;
     const gl_tensor *q = p->operands[GL_ATTENTION_Q];
+    int last = q->ndim - 1;
+    const int64_t *shape = q->shape;
     for (int role = 0; role < GL_ATTENTION_ROLES; role++) {
         const gl_tensor *t = p->operands[role];
-        if (t)
-            x->x[role] =
-                (gl_heads){t->data, stride_of(t, q->ndim - 2), .cs = stride_of(t, q->ndim - 1)};
+        if (t) x->x[role] = (gl_heads){t->data, stride_of(t, last - 1), .cs = stride_of(t, last)};
     }
-    for (int axis = q->ndim - 3, placed = 0; axis >= 0; axis--) {
-        if (q->shape[axis] == 1) continue;
+    for (int axis = last - 2, placed = 0; axis >= 0; axis--) {
+        if (shape[axis] == 1) continue;
         gl_operand_set shared = shared_along(p, axis),
                        results = shared >> GL_ATTENTION_DQ << GL_ATTENTION_DQ;
         bool is_members = x->members == 1 && (shared & keys) == keys && results == sums;
         if (!is_members && results) return "q is broadcast, or k and v are in different ways";
         if (!is_members && placed == GL_FUSED_AXES) return "the batch has too many axes";
-        *(is_members ? &x->members : &x->lengths[placed]) = (int)q->shape[axis];
+        if (is_members)
+            x->members = (int)shape[axis];
+        else
+            x->lengths[placed] = gl_make_wide_divisor(shape[axis]);
         for (int role = 0; role < GL_ATTENTION_ROLES; role++)
             *(is_members ? &x->x[role].member : &x->x[role].unit[placed]) =
                 stride_of(p->operands[role], axis);
@@ -57,7 +61,7 @@ static int64_t place_mask_tiles(gl_fused_panel *x) {
     if (mask->rs) table->rs = size, size *= x->row_tiles;
     if (mask->member) table->member = size, size *= x->members;
     for (int axis = 0; axis < GL_FUSED_AXES; axis++)
-        if (mask->unit[axis]) table->unit[axis] = size, size *= x->lengths[axis];
+        if (mask->unit[axis]) table->unit[axis] = size, size *= x->lengths[axis].value;
     return size;
 }
 
@@ -69,7 +73,7 @@ static int64_t tiles_of_unit(const gl_fused_panel *x, int operand) {
 /* Returns the bytes that panels of so many units need. */
 static int64_t lay_out(gl_fused_plan *plan, int64_t units) {
     int64_t used = 0;
-    plan->zeroed_bytes = GL_FUSED_PASSES * sizeof(int) + units * sizeof(gl_evidence);
+    plan->zeroed_bytes = (int64_t)(GL_FUSED_PASSES * sizeof(int) + units * sizeof(gl_evidence));
     gl_reserve(&used, plan->zeroed_bytes);
     plan->mask_offset = gl_reserve(&used, plan->mask_tiles * (int64_t)sizeof(float));
     for (int i = 0; i < GL_PACKED; i++)
@@ -86,7 +90,9 @@ static const char *describe(const gl_attention_problem *p, const gl_gpu *gpu, gl
     if (gl_max(heads, gl_max(p->rows, p->keys)) > LONGEST) return "a length is over 2^24";
     const gl_tensor *mask = p->operands[GL_ATTENTION_MASK];
     gl_fused_panel *x = &plan->panel;
-    *x = (gl_fused_panel){.lengths = {1, 1, 1},
+    gl_wide_divisor one = gl_make_wide_divisor(1);
+    *x = (gl_fused_panel){.lengths = {one, one, one},
+                          .per_member = gl_make_wide_divisor(gl_ceil_div(p->rows, GL_FUSED_TILE)),
                           .members = 1,
                           .rows = (int)p->rows,
                           .keys = (int)p->keys,
@@ -119,7 +125,7 @@ static double predict(const gl_fused_plan *plan, const gl_gpu *gpu) {
     double heads = (double)plan->units * x->members,
            panels = (double)gl_ceil_div(plan->units, x->units);
     double held = (double)gl_round_up(x->row_tiles, 2) * heads;
-    double seen = x->causal ? gl_min(x->key_tiles, x->row_tiles) : x->key_tiles;
+    double seen = (double)(x->causal ? gl_min(x->key_tiles, x->row_tiles) : x->key_tiles);
     double steps = x->causal ? seen - seen * (seen - 2) / 2 / x->row_tiles : seen;
     double longest = x->backward ? 0.43 * seen + 0.57 * x->members * x->row_tiles : seen;
     double shared = held * (steps * step + c->item) / gpu->multiprocessors;
@@ -140,7 +146,7 @@ bool gl_plan_fused(const gl_attention_problem *p, const gl_gpu *gpu, gl_fused_pl
     for (int i = 0; i < GL_PACKED; i++) tiles += tiles_of_unit(x, i);
     const char *no_room = "one head does not fit the memory limit";
     if (tiles > MOST_TILES) return gl_decline(summary, no_room);
-    gl_panel panel = {.batch = gl_min(plan->units, MOST_TILES / tiles)};
+    gl_panel panel = {.batch = gl_min(gl_min(plan->units, MOST_UNITS), MOST_TILES / tiles)};
     while ((summary->workspace_bytes = lay_out(plan, panel.batch)) > gpu->memory_limit)
         if (!gl_halve_panel(&panel, (gl_panel_cuts){0})) return gl_decline(summary, no_room);
     x->units = (int)panel.batch;

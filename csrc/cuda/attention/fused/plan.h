@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/attention.h"
+#include "cuda/device/divisor.h"
 #include "cuda/gemm/family.h"
 
 enum {
@@ -13,6 +14,7 @@ enum {
     GL_FUSED_WIDEST = 128,  /* the most columns */
     GL_FUSED_TRAILER = 512, /* the bytes that follow a packed tile: two floats for each row */
     GL_FUSED_AXES = 3,      /* of the units */
+    GL_FUSED_BANDS = GL_FUSED_WIDEST / 16,
     GL_FUSED_PASSES = 5
 };
 
@@ -22,20 +24,21 @@ typedef struct {
     int64_t rs, cs, member, unit[GL_FUSED_AXES];
 } gl_heads;
 
-/* What is known of a unit's data. The floats are the largest over the rows of q, and of k. */
+typedef enum { GL_PACKED_Q, GL_PACKED_K, GL_PACKED_V, GL_PACKED_GRAD, GL_PACKED } gl_packed;
+
+/* What is known of a unit's data. For each operand, the largest magnitude in each band of 16
+ * columns, and then the largest sum of a row's magnitudes. */
 typedef struct {
-    float largest[2], norm[2]; /* a row's largest magnitude, and the sum of its magnitudes */
+    float largest[GL_PACKED][GL_FUSED_BANDS + 1];
     int is_doubted;
 } gl_evidence;
-
-typedef enum { GL_PACKED_Q, GL_PACKED_K, GL_PACKED_V, GL_PACKED_GRAD, GL_PACKED } gl_packed;
 
 typedef struct {
     gl_heads x[GL_ATTENTION_ROLES];
     /* A float for each tile of the mask: what it adds to every score, or NaN if that varies. */
     gl_heads mask_tiles;
-    int lengths[GL_FUSED_AXES], members;
-    int first_unit, units;
+    gl_wide_divisor lengths[GL_FUSED_AXES], per_member; /* the last is `row_tiles` */
+    int first_unit, units, members;
     int rows, keys, row_tiles, key_tiles;
     int d, value_d, width; /* the last is what both are padded to: a multiple of 32 */
     int section;           /* so many units' keys fit in L2 together */

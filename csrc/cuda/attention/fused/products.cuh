@@ -16,9 +16,10 @@ constexpr int SCORES = TILE / 2; // that a thread holds
 __device__ __forceinline__ int row_in_tile(int row) {
     return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + 8 * row;
 }
-__device__ __forceinline__ int column_of(int sum) {
-    return sum / 4 * 8 + threadIdx.x % 4 * 2 + sum % 2;
-}
+
+// A sum's column is in two parts, so that loops compare with constants and keep no more registers.
+__device__ __forceinline__ int first_column() { return threadIdx.x % 4 * 2; }
+__device__ constexpr int further(int sum) { return sum / 4 * 8 + sum % 2; }
 
 // A tile's trailer, for a thread's rows and for its columns.
 template <class L> __device__ __forceinline__ float of_row(uint32_t tile, int which, int row) {
@@ -38,16 +39,17 @@ template <class L> __device__ __forceinline__ OfColumns of_columns(uint32_t tile
     OfColumns x;
 #pragma unroll
     for (int i = 0; i < TILE / 16; i++)
-        x.fours[i] = shared_at<float4>(tile + L::TRAILER + trailer_at(which, column_of(8 * i)));
+        x.fours[i] = shared_at<float4>(tile + L::TRAILER +
+                                       trailer_at(which, first_column() + further(8 * i)));
     return x;
 }
 
 // The largest of f(x) in a row.
-template <class F>
-__device__ __forceinline__ float largest_in_row(const float (&x)[SCORES], int row, F f) {
+template <int Sums, class F>
+__device__ __forceinline__ float largest_in_row(const float (&x)[Sums], int row, F f) {
     float even = f(x[2 * row]), odd = f(x[2 * row + 1]);
 #pragma unroll
-    for (int i = 2 * row + 4; i < SCORES; i += 4)
+    for (int i = 2 * row + 4; i < Sums; i += 4)
         even = fmaxf(even, f(x[i])), odd = fmaxf(odd, f(x[i + 1]));
     return max_over<4>(fmaxf(even, odd));
 }
@@ -57,30 +59,33 @@ __device__ __forceinline__ float largest_in_row(const float (&x)[SCORES], int ro
 template <int Width> struct HeldTile {
     using L = Layout<Width>;
     static constexpr int STEPS = Width / 16;
-    uint32_t high[STEPS][4], low;
+    uint32_t high[STEPS][4], shared_low, order; // `high` is in the Item's order
+
+    __device__ int band(int step) const { return order >> 4 * step & 7; }
 
     // The warpgroup must synchronise before this, and after a proxy fence that follows it.
     __device__ __forceinline__ void take(uint32_t tile) {
         int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 16;
 #pragma unroll
         for (int i = 0; i < STEPS; i++) {
-            ldmatrix_x4<false>(high[i],
-                               &shared_at<char>(tile + L::at(row, 2 * i + threadIdx.x / 16 % 2)));
+            char *own = &shared_at<char>(tile + L::at(row, 2 * band(i) + threadIdx.x / 16 % 2));
             int chunk = 16 * (128 * i + threadIdx.x % 128);
-            shared_at<uint4>(low + chunk) = shared_at<uint4>(tile + L::HALF_BYTES + chunk);
+            ldmatrix_x4<false>(high[i], own);
+            shared_at<uint4>(shared_low + chunk) = shared_at<uint4>(tile + L::HALF_BYTES + chunk);
         }
     }
 
     // Starts x = this tile times the transpose of another. The low halves of q (or grad) go first
     // whichever side is held, so that every pass gets the same bits.
     template <bool HoldsKeys>
-    __device__ __forceinline__ void start_scores(float (&x)[SCORES], uint32_t tile) const {
-        auto own = ptx::smem_descriptor<L::ROW_BYTES>(low),
+    __device__ __forceinline__ void start_scores(float (&x)[SCORES], uint32_t tile) {
+        auto own = ptx::smem_descriptor<L::ROW_BYTES>(shared_low),
              other = ptx::smem_descriptor<L::ROW_BYTES>(tile);
+        ptx::make_opaque(order); // or all of the offsets are kept in registers
         ptx::wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 3 * STEPS; i++) {
-            int product = i / STEPS, at = L::at(0, i % STEPS * 2) / 16;
+            int product = i / STEPS, at = L::at(0, 2 * band(i % STEPS)) / 16;
             if (product == HoldsKeys)
                 ptx::wgmma<__half>(x, own + at, other + at, i > 0);
             else
@@ -91,14 +96,21 @@ template <int Width> struct HeldTile {
     }
 };
 
-// Weights as the left factor of a product. Each row is scaled by its own largest weight, so it
-// keeps its digits however small it is beside those of other steps.
+// Weights as the left factor of a product. They include the exponents of the right factor's rows.
 struct Weights {
     uint32_t high[TILE / 16][4], low[TILE / 16][4];
     float unscale[2];
 
-    // `x` includes the exponents of the right factor's rows.
-    __device__ __forceinline__ explicit Weights(const float (&x)[SCORES]) {
+    // For weights that are no larger than 2 * TOP.
+    __device__ __forceinline__ void cut(const float (&x)[SCORES]) {
+#pragma unroll
+        for (int i = 0; i < SCORES / 2; i++)
+            cut_in_halves({x[2 * i], x[2 * i + 1]}, high[i / 4][i % 4], low[i / 4][i % 4]);
+    }
+
+    // Each row is scaled by its own largest weight, so it keeps its digits however small it is
+    // beside those of other steps.
+    __device__ __forceinline__ void scale_and_cut(float (&x)[SCORES]) {
         float factor[2];
 #pragma unroll
         for (int row = 0; row < 2; row++) {
@@ -106,9 +118,8 @@ struct Weights {
             factor[row] = top_over(exponent), unscale[row] = exponent / TOP;
         }
 #pragma unroll
-        for (int i = 0; i < SCORES / 2; i++)
-            cut_in_halves({x[2 * i] * factor[i % 2], x[2 * i + 1] * factor[i % 2]},
-                          high[i / 4][i % 4], low[i / 4][i % 4]);
+        for (int i = 0; i < SCORES; i++) x[i] *= factor[i / 2 % 2];
+        cut(x);
     }
 
     // Starts `terms` = the weights times as many columns of a tile, from `column` on.
