@@ -64,7 +64,7 @@ __attribute__((noinline)) static void *decode(gl_thread *thread, gl_hook *hook,
     if (verdict.why && (thread || (verdict.taken && (thread = gl_this_thread()))))
         gl_count(thread, key, 0);
     registers->result = call.result;
-    return verdict.taken || call.has_run ? 0 : hook->original;
+    return verdict.taken || call.has_run ? 0 : call.original;
 }
 
 /* A library such as MKL's libmkl_rt jumps to the same routine in one that it has loaded, so the

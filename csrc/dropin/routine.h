@@ -14,7 +14,7 @@ typedef struct {
     const void *info; /* from `probe` */
     gl_argument_list arguments;
     bool always;
-    void *original;
+    void *original; /* where a call that is passed on goes; `handle` may change it */
 
     /* Set by `handle`, as far as it understands the call. */
     const char *type;

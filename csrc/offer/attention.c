@@ -6,9 +6,10 @@
 #include "ops/attention.h"
 #include "ops/operations.h"
 
-/* What a taken call costs the host beyond PyTorch's fused one. A program may be waiting for that,
- * and not for the GPU. The math route costs the host more than either. */
-enum { HOST_MICROSECONDS = 30 };
+/* A taken call costs the host about 30 microseconds more than PyTorch's fused one. A program may be
+ * waiting for that and not for the GPU, so the GPU must save several times as much. The math route
+ * costs the host more than either. */
+enum { HOST_MICROSECONDS = 100 };
 
 /* An offer, restated as a call of gl.attention. */
 typedef struct {

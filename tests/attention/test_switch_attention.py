@@ -1,13 +1,17 @@
 """PyTorch's own attention under the switch. `always` makes it take small calls, and the CPU's."""
 
 import copy
+import platform
 import re
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gemmlet as gl
 from support.attention import Case, assert_within, expected
+from support.dropin import rows
 from support.torch_switch import GROUPED, PLAIN, UNFUSED, attend, derive, outcomes, taken, tensors
 
 torch = pytest.importorskip("torch")
@@ -329,6 +333,61 @@ def test_stop_restores_the_dispatcher(device):
     assert tables() == before
     passed = {("sdpa", "PyTorch is as fast"): 1}
     assert outcomes(outer.report()) == (passed if device == "cuda" else {})
+
+
+def enters_python():
+    kernels = torch._C._dispatch_dump("aten::_scaled_dot_product_efficient_attention")
+    return "(inactive)" in kernels
+
+
+can_watch = pytest.mark.skipif(
+    platform.machine() != "x86_64" or not torch.version.cuda, reason="needs the hook on its kernel"
+)
+
+
+@can_watch
+def test_this_release_of_pytorch_can_be_watched():
+    with gl.accelerate() as on:
+        assert not enters_python() and "Not seen: PyTorch" not in on.report()
+
+
+@on_gpu
+@can_watch
+def test_small_calls_stay_out_of_python_until_one_is_taken(device, hopper):
+    small, large = tensors(PLAIN, device), tensors(Case((2, 8, 2048, 64), mask=(2048,)), device)
+
+    def small_calls():
+        with gl.accelerate() as on, sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            attend(*small[:3], is_causal=True)
+            attend(*large[:3], dropout_p=0.1)
+            attend(*(x.half() for x in large[:3]))
+        return sorted(row for row in rows(on.report()) if row[0] == "torch.sdpa")
+
+    with gl.accelerate() as on:
+        before = small_calls()
+        assert len(before) == 3 and not enters_python()
+        first, second = (derive(attend, *large) for _ in range(2))
+        assert enters_python() and taken(on) == {"sdpa": 2, "sdpa_backward": 2}
+        assert small_calls() == before
+    assert not enters_python()
+    assert all(map(torch.equal, first, second))
+
+
+@on_gpu
+def test_threads_may_make_the_first_large_call_together(device, hopper):
+    inputs = tensors(Case((2, 8, 2048, 64)), device)
+    torch.cuda.synchronize()
+
+    def work(_):
+        with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
+            barrier.wait()
+            return attend(*inputs[:3]).cpu()
+
+    barrier = threading.Barrier(4)
+    with gl.accelerate() as on, ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(work, range(4))
+    assert taken(on) == {"sdpa": 4}
+    assert all(torch.equal(first, x) for x in others)
 
 
 @on_gpu

@@ -91,6 +91,18 @@ def test_compiled_groups_keep_their_tangents(compile_anew, device, backend):
     assert_close(results, tangents(q))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_the_compilers_cuda_graphs(compile_anew, device):
+    compiled = compile_anew(attend, mode="reduce-overhead", fullgraph=True)
+    with gl.accelerate(always=True) as on:
+        for seed in range(4):  # it warms up, captures, and then replays
+            torch.compiler.cudagraph_mark_step_begin()
+            results = [x.cpu() for x in derive(compiled, *tensors(PLAIN, device, seed))]
+            assert_within(results, expected(*PLAIN.arrays(seed)))
+    assert taken(on) == {"sdpa": 2, "sdpa_backward": 2}
+
+
 def test_compiled_autograd(compile_anew, device):
     q, k, v, grad, mask = tensors(UNFUSED, device)
     with gl.accelerate(always=True):

@@ -5,6 +5,7 @@
 
 #include "dropin/numpy/replace.h"
 #include "dropin/python/torch.h"
+#include "dropin/python/torch_watch.h"
 #include "dropin/routine.h"
 
 /* A row for each extension module: its package, its name, and a function that makes or undoes the
@@ -82,7 +83,10 @@ static gl_verdict handle_import(gl_blas_call *call) {
 static const gl_decoder importing = {.handle = handle_import};
 
 #define ROUTINE(package, name, update) {"PyInit_" name, .decoder = &importing},
-static const gl_routine routines[] = {MODULES(ROUTINE){0}};
+static const gl_routine routines[] = {
+    MODULES(ROUTINE){GL_TORCH_KERNEL, .decoder = &gl_torch_watcher},
+    {GL_TORCH_BYPASS, .decoder = &gl_torch_bypass},
+    {0}};
 
 static bool is_implementation(const gl_object *object) {
     (void)object;

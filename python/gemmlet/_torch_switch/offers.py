@@ -27,7 +27,7 @@ dropin, _with_gil = ctypes.CDLL(None), ctypes.PyDLL(None)
 
 def load() -> None:
     """For when the drop-in is there. gemmlet.torch imports this module without it."""
-    for name in "is_on", "is_always", "would_attend", "attend":
+    for name in "is_on", "is_always", "watch_attention", "would_attend", "attend":
         getattr(dropin, f"gl_dropin_{name}").restype = ctypes.c_bool
 
 

@@ -1,5 +1,7 @@
 """Puts the stand-ins in PyTorch's dispatcher, in front of its own kernels, and takes them out."""
 
+import atexit
+import ctypes
 import functools
 import warnings
 from collections.abc import Callable
@@ -9,6 +11,8 @@ import torch
 from torch._C import DisableTorchFunction
 
 from . import fused, offers, unfused
+from . import update as update_under_lock
+from .offers import dropin
 
 _aten = torch.ops.aten
 StandIn = Callable[..., offers.Call | None]
@@ -28,6 +32,7 @@ _STAND_INS: dict[str, dict[Any, Any]] = {
     _COMPOSITE: {_aten._scaled_dot_product_attention_math.default: unfused.attend},
 }
 
+_is_awake = False  # the GPU has had a call that is worth a kernel in Python
 _libraries: dict[str, Any] = {}
 _kept: list[Any] = []  # every kernel, since another thread may be in one that is removed
 
@@ -64,7 +69,6 @@ def _is_understood(operator: Any, stand_in: StandIn, key: str) -> bool:
 def _register(key: str) -> None:
     if not all(_is_understood(*row, key) for row in _STAND_INS[key].items()):
         raise NotImplementedError
-    _hide_from_compiler(unfused.Derivatives.backward)
     device = "CPU" if key == _COMPOSITE else key
     library = _libraries[key] = torch.library.Library("aten", "IMPL", key)
     for operator, stand_in in _STAND_INS[key].items():
@@ -78,13 +82,34 @@ def _register(key: str) -> None:
     library._op_impls.clear()
 
 
+def _wake() -> bool:
+    """See csrc/dropin/python/torch_watch.h."""
+    global _is_awake
+    _is_awake = True
+    update_under_lock()
+    return "CUDA" in _libraries
+
+
+_hide_from_compiler(_wake)
+_hide_from_compiler(unfused.Derivatives.backward)
+_waker = ctypes.CFUNCTYPE(ctypes.c_bool)(_wake)
+_core = ctypes.c_void_p(ctypes.CDLL(torch._C.__file__)._handle)
+atexit.register(dropin.gl_dropin_unwatch_attention)
+
+
 def update() -> None:
+    global _is_awake
     offers.load()
-    on_gpu = torch.version.cuda is not None and offers.dropin.gl_dropin_is_on()
-    on_cpu = offers.dropin.gl_dropin_is_always()
-    wanted = {"CUDA": on_gpu, "CPU": on_cpu, _COMPOSITE: on_gpu or on_cpu}
-    for key in [key for key in _libraries if not wanted[key]]:
-        _libraries.pop(key)._destroy()
-    for key in wanted:
-        if wanted[key] and key not in _libraries:
-            _register(key)
+    on_gpu = torch.version.cuda is not None and dropin.gl_dropin_is_on()
+    on_cpu = dropin.gl_dropin_is_always()
+    _is_awake = on_gpu and (_is_awake or not dropin.gl_dropin_watch_attention(_core, _waker))
+    wanted = {_COMPOSITE: on_gpu or on_cpu, "CPU": on_cpu, "CUDA": _is_awake}
+    try:
+        for key in [key for key in _libraries if not wanted[key]]:
+            _libraries.pop(key)._destroy()
+        for key in wanted:
+            if wanted[key] and key not in _libraries:
+                _register(key)
+    finally:
+        if _is_awake or not on_gpu:
+            dropin.gl_dropin_unwatch_attention()
