@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.backends.cuda import SDPAParams, can_use_efficient_attention, mem_efficient_sdp_enabled
 from torch.fx import Proxy
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
@@ -20,6 +22,9 @@ from gemmlet._torch_switch.offers import FUSED, UNFUSED, forward_sizes
 
 _refusal_of_attention = ctypes.PyDLL(gl._native.__file__).gl_refusal_of_attention
 _refusal_of_attention.restype = ctypes.c_void_p
+
+# Another subclass, such as CausalBias or DTensor, may have its own rule for the namesake.
+_PLAIN = Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor
 
 
 def scaled_dot_product_attention(
@@ -51,7 +56,7 @@ def _serves(
     """Whether the operator means the same as the namesake, which raises its own errors."""
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
     if not all(
-        isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested for x in tensors
+        type(x) in _PLAIN and x.layout == torch.strided and not x.is_nested for x in tensors
     ):
         return False
     if mask is not None and (

@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 
 from torch import func  # noqa: E402
 from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
+from torch.nn.attention.bias import causal_lower_right  # noqa: E402
 from torch.nn.functional import scaled_dot_product_attention as theirs  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
@@ -115,6 +116,13 @@ def test_the_rest_goes_to_the_namesake(tensors, always, device):
         ours(q.repeat(1, 2, 1, 1), k, v)
     with pytest.raises(RuntimeError):
         ours(q, k, v, mask.long())
+
+
+def test_a_subclass_keeps_its_own_rule(tensors, always):
+    q, k, v, _, _ = tensors(Case((2, 2, 8, 8), (2, 2, 12, 8)))
+    bias = causal_lower_right(8, 12)
+    assert_close(ours(q, k, v, bias), theirs(q, k, v, bias))
+    assert is_taken(torch.nn.Parameter(q), k, v)
 
 
 def test_a_small_call_is_left_to_pytorch(tensors):
