@@ -73,7 +73,8 @@ def test_netlib(letter, tester, settings, prefix, orders, tmp_path):
 
 SOLVERS = {"getrf": 500, "getrs": 400, "getri": 200, "gesv": 25, "trtrs": 800}
 SOLVERS |= {"potrf": 150, "potrs": 200, "posv": 30, "potri": 50, "trtri": 100}
-SOLVERS |= {"gecon": 100, "pocon": 50, "geqrf": 100, "orgqr": 100}
+SOLVERS |= {"geqrf": 100, "orgqr": 100}
+SOLVERS |= {"gecon": 80, "pocon": 50}  # 38 of GECON's 124 matrices are singular, or nearly
 
 
 @pytest.mark.parametrize("letter", "sd")
