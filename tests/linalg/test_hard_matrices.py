@@ -88,6 +88,19 @@ def test_larger_sides(backend, name, sides, dtype):
     report(faults_of(cases, backend))
 
 
+@pytest.mark.gpu
+@every_dtype
+def test_an_svd_that_may_be_polar(dtype):
+    """On a GPU a large one is, unless the matrix is nearly singular."""
+    served("svd", "cuda", [256])
+    cases = [case("svd", 260, 256, dtype, kinds_for("svd", 256), full_matrices=False)]
+    cases += [
+        case("svd", 300, 300, dtype, ("isolated points", "normal")),
+        case("svd", 256, 300, dtype),
+    ]
+    report(faults_of(cases, "cuda"))
+
+
 THIN = [(2, 1), (3, 2), (4, 3), (6, 3), (7, 5), (8, 2), (9, 8), (13, 4), (16, 12), (17, 1)]
 THIN += [(24, 7), (25, 24), (31, 17), (32, 1), (32, 3), (32, 31)]
 LONG = [(33, 1), (33, 32), (70, 5), (65, 47), (200, 33)]
