@@ -14,8 +14,11 @@
 #include "cuda/cuda.h"
 #include "offer/sides.h"
 
-/* Seconds that one call must save. Starting CUDA or cuSOLVER takes about 0.6 s, so 30 repay it. */
+/* Seconds that one call must save. Starting CUDA takes about 0.6 s, so 30 of them repay it. */
 static const double MIN_SAVING_TO_START = 0.02;
+
+/* The same for cuSOLVER, which starts in 0.25 s, and whose small calls are hard to predict. */
+static const double MIN_SAVING_BY_CUSOLVER = 0.005;
 
 /* An answer is a GPU's ordinal, or one of these. */
 enum { NOT_RUNNING = -1, ABSENT = -2, BUSY = -3, LEFT_TO_PROGRAM = -4, WORKER = -5 };
@@ -143,7 +146,7 @@ const char *gl_gpu_for_host(const gl_offer *offer, const gl_workload *workload, 
     if (gpu < 0) return reasons[may_have_gpu() ? -gpu : -ABSENT];
     if (gl_gpu_saving(workload, &cpu, &gl_cuda_info(gpu)->facts) <= 0) return GL_CPU_IS_FASTER;
     if (needs_cusolver) {
-        if (max_saving < MIN_SAVING_TO_START) return "it is too small to start cuSOLVER for";
+        if (max_saving < MIN_SAVING_BY_CUSOLVER) return "it is too small for cuSOLVER";
         if (!ask_once(&has_cusolver, find_cusolver, offer)) return "gemmlet did not find cuSOLVER";
     }
     *device = gpu;

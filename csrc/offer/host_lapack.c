@@ -175,7 +175,6 @@ static const char *check(const gl_lapack_problem *p) {
 /* Its larger step decides. The speeds are OpenBLAS's on 16 cores of a Xeon. */
 static const char *choose_site(gl_site *site, const gl_offer *offer) {
     const gl_lapack_problem *p = offer->lapack;
-    if (p->rcond.data) return offer->always ? 0 : "estimates are taken only with `always`";
     gl_linalg_problem step = solving(p, p->a, destination(p), destination(p));
     double speed = p->solve == GL_SOLVE_TRIANGULAR ? 4 : 2;
     if (p->inverts) speed *= p->solve == GL_LU_SOLVE ? 0.5 : 1.5;

@@ -23,6 +23,7 @@ from support.numpy_loops import (
     FUNCTIONS,
     LAYOUTS,
     ON_THE_GPU,
+    PARTLY,
     TAKEN,
     assert_left_to_numpy,
     compare,
@@ -76,8 +77,7 @@ def test_doubtful_matrices_are_left_to_numpy(name):
     a = definite(3, SIDE) + np.eye(SIDE) * 0.3
     a[1, -1] = a[1, :, -1] = a[1, 5]
     a[1, -1, -1], a[1, :, 5], a[1, -1, 5] = a[1, 5, 5], a[1, :, -1], a[1, 5, 5]
-    partly = f"{ON_THE_GPU}, except for matrices that LAPACK must judge"
-    assert on_the_gpu(FUNCTIONS[name], a, unchanged=1) == {partly}
+    assert on_the_gpu(FUNCTIONS[name], a, unchanged=1) == {PARTLY}
     assert_left_to_numpy(FUNCTIONS[name], a[1], always=False)
     a[0, -1, 0] = np.nan
     assert_left_to_numpy(FUNCTIONS[name], a[0], always=False)
@@ -119,7 +119,6 @@ def test_a_few_right_hand_sides_follow_their_factorisation():
     assert Call("getrs", n=SIDE, other=1)(always=False).startswith("passed on")
 
 
-@pytest.mark.skip(reason="estimates are taken only with `always`")
 @pytest.mark.parametrize("dtype", DTYPES.values())
 def test_condition_numbers(dtype):
     for estimate in condition_estimates(1801, dtype):

@@ -12,7 +12,8 @@ from support.dropin import rows
 
 TAKEN = "taken"  # on either device
 ON_THE_GPU = "taken: on the GPU"
-PARTLY = "taken: on the CPU, except for matrices that LAPACK must judge"
+BUT_SOME = ", except for matrices that LAPACK must judge"
+PARTLY = TAKEN + BUT_SOME
 
 
 def normal(*shape, dtype="float64"):
@@ -103,7 +104,7 @@ def compare(
     """Checks that the switch changes only rounding, and returns its outcomes in NumPy's loops.
 
     The results of the matrices that `unchanged` selects must keep their bits. Any outcome in
-    `taken` is given as TAKEN.
+    `taken` is given as TAKEN, or as PARTLY.
     """
     before = [x.copy() for x in operands]
     expected, expected_warnings = outcome(function, *operands, errors=errors)
@@ -120,7 +121,8 @@ def compare(
     for x, y in zip(operands, before, strict=True):
         np.testing.assert_array_equal(x, y)
     outcomes = {row[4] for row in rows(on.report()) if row[0].startswith("numpy.")}
-    return {TAKEN if x in taken else x for x in outcomes}
+    names = {x: TAKEN for x in taken} | {x + BUT_SOME: PARTLY for x in taken}
+    return {names.get(x, x) for x in outcomes}
 
 
 def assert_left_to_numpy(function, *operands, **keywords):
