@@ -124,6 +124,16 @@ def test_a_graded_matrix_is_left_to_the_original(unit, function):
         assert_equal(x, y)
 
 
+def test_results_that_the_original_would_not_write_stay_as_they_were():
+    a = np.eye(5) + 0.1
+    a[2, 2] = np.nan
+    call = partial(scipy_linalg.eigh, a, check_finite=False)
+    results, found = outcomes(call)
+    assert found == {DOUBTFUL}
+    for x, y in zip(results, call(), strict=True):
+        np.testing.assert_array_equal(x, y)
+
+
 def test_what_else_is_passed_on():
     a = symmetric(9, "float64")
     for call, reason in [
