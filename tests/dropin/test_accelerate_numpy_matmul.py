@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import gemmlet as gl
 from support.dropin import rows
@@ -56,6 +57,25 @@ def test_a_stack_that_is_passed_on_keeps_its_warnings():
     a[-1] = 1e300
     assert outcome(np.matmul, a, a)[1]
     assert_left_to_numpy(np.matmul, a, a, always=False)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_wide_gram_matrix_is_taken_with_its_mirroring(dtype):
+    check = partial(compare, tolerance=TOLERANCES[dtype], always=False)
+    x = normal(2051, 18, dtype=dtype)
+    with threadpool_limits(4, "blas"):
+        for y in x, np.asfortranarray(x), x[::-1, ::2]:
+            assert check(np.matmul, y, y.T) == {TAKEN}
+            with gl.accelerate():
+                gram = y @ y.T
+            gl.testing.assert_gemm_close(gram, y, y.T)
+            assert_equal(gram, gram.T)
+        assert not check(np.matmul, x, x.copy().T) | check(np.matmul, x[:2000], x[:2000].T)
+        x[:, 0] = np.finfo(dtype).max
+        assert outcome(np.matmul, x, x.T)[1]
+        assert_left_to_numpy(np.matmul, x, x.T, always=False)
+    with threadpool_limits(1, "blas"):
+        assert not check(np.matmul, x[:-1], x[:-1].T)
 
 
 def test_float16_products_are_taken_unasked():

@@ -147,17 +147,31 @@ static bool looks_diagonal(const loop_call *c) {
     return true;
 }
 
+/* After SYRK, NumPy mirrors the triangle of x @ x.T on one thread. Out of the cache, that takes
+ * longer than several threads need for a few terms each. */
+static bool is_mostly_mirroring(const gl_loop *loop, char *const *operands, const intptr_t *lengths,
+                                const intptr_t *steps) {
+    enum { LEAST_SIDE = 2048, LEAST_THREADS = 4, TERMS_A_THREAD = 32 };
+    if (lengths[1] < LEAST_SIDE || lengths[3] != lengths[1] || operands[0] != operands[1] ||
+        steps[3] != steps[6] || steps[4] != steps[5] || gl_dtype_is_complex(loop->dtype))
+        return false;
+    intptr_t threads = gl_numpy_threads ? gl_numpy_threads() : 0;
+    return threads >= LEAST_THREADS && lengths[2] > 1 && lengths[2] <= TERMS_A_THREAD * threads;
+}
+
 /* Returns whether the call is done. NumPy gives any product but float16's to BLAS, where it is
- * offered and counted, unless it is a stack that is offered here or has tiny matrices. */
+ * offered and counted, unless it is offered here or is a stack of tiny matrices. */
 static bool intercept(const gl_loop *loop, char **operands, const intptr_t *lengths,
                       const intptr_t *steps, void *data) {
     enum { UNHOOKED_BATCH = 4, UNHOOKED_TERMS = 1 << 15 };
     bool reaches_blas = loop->is_product && loop->dtype != GL_F16;
-    if (!gl_start_count || (reaches_blas && lengths[0] == 1)) return false;
+    if (!gl_start_count) return false;
+    bool is_single = reaches_blas && lengths[0] == 1;
+    if (is_single && !is_mostly_mirroring(loop, operands, lengths, steps)) return false;
     loop_call c = {loop, operands, lengths, steps, data, key_of(loop, lengths), .doubts = 0};
     double size = gl_shape_size(&c.key);
     if (size == 0 || size > 0x1p60) return false;
-    bool gains_on_cpu = gl_gains_on_cpu(loop, &c.key) && !looks_diagonal(&c);
+    bool gains_on_cpu = is_single || (gl_gains_on_cpu(loop, &c.key) && !looks_diagonal(&c));
     bool is_offered = gains_on_cpu || gl_always_count || gl_may_gain_on_gpu(loop, &c.key);
     bool is_unhooked = !is_offered && reaches_blas;
     if (is_unhooked &&
