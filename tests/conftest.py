@@ -121,12 +121,13 @@ def memory_limit():
 def run_python(request):
     """Runs code in a fresh interpreter, which must exit cleanly, and returns what it printed.
 
-    The code finds `np` and `gl` imported, and can import `support` and its test's module.
-    Keywords are added to its environment.
+    The code finds `np` and `gl` imported, and can import `support`, its test's module and the
+    benchmarks. Keywords are added to its environment.
     """
 
     def run(code, timeout=120, **environment):
         path = [os.path.dirname(__file__), str(request.path.parent)]
+        path += map(str, request.config.getini("pythonpath"))
         path += filter(None, [os.environ.get("PYTHONPATH")])
         child = subprocess.run(
             [sys.executable, "-c", "import numpy as np, gemmlet as gl\n" + textwrap.dedent(code)],

@@ -15,6 +15,7 @@ static gl_matrix at(gl_matrix x, int64_t i, int64_t j) { return gl_matrix_at(x, 
 /* `depth` is the number of its columns that must be taken in turn. */
 static gl_status launch(const context *c, gl_step_kernel *kernel, gl_leaf leaf, int64_t depth) {
     leaf.whole = c->whole, leaf.batch = c->batch, leaf.workspace = c->lu_workspace;
+    leaf.pivot_base = c->whole->as_lapack;
     double elements = (double)leaf.batch * (double)leaf.rows * (double)leaf.cols;
     return c->steps->launch(c->steps, kernel, &leaf,
                             (double)(depth + 16) * c->leaves->column_time +
@@ -140,11 +141,12 @@ static gl_status solve_by_lu(const context *c, gl_matrix factor) {
     const gl_linalg_problem *p = c->whole;
     gl_leaf x = {.rows = p->n, p->cols, .out = p->out, p->pivots, .count = p->n};
     if (p->cols == 0) return GL_OK;
-    GL_TRY(p->task == GL_INV ? launch(c, c->leaves->identity, x, 0)
-                             : copy(c, p->out, p->b, p->n, p->cols));
-    GL_TRY(launch(c, c->leaves->exchange_rows, x, p->n / 4));
-    GL_TRY(solve(c, (triangle){factor, .unit_diagonal = true}, p->out, p->out, p->n, p->cols));
-    return solve(c, (triangle){factor, .upper = true}, p->out, p->out, p->n, p->cols);
+    GL_TRY(gl_inverts(p) ? launch(c, c->leaves->identity, x, 0)
+                         : copy(c, p->out, p->b, p->n, p->cols));
+    if (!p->is_transposed) GL_TRY(launch(c, c->leaves->exchange_rows, x, p->n / 4));
+    GL_TRY(solve(c, (triangle){factor, false, !p->is_transposed}, p->out, p->out, p->n, p->cols));
+    GL_TRY(solve(c, (triangle){factor, true, p->is_transposed}, p->out, p->out, p->n, p->cols));
+    return p->is_transposed ? launch(c, c->leaves->restore_rows, x, p->n / 4) : GL_OK;
 }
 
 /* Solves for the identity as it is, whose zeros above the diagonal L leaves alone, and exchanges
@@ -176,7 +178,7 @@ static gl_status compute(const context *c) {
         return cholesky(c, p->out, p->n, p->n);
     case GL_LU_FACTOR: return factor_lu(*c, p->out);
     case GL_INV:
-        if (c->leaves->restore_rows && p->n > c->leaves->solve_side) return invert_by_bands(c);
+        if (!c->leaves->has_slow_columns && p->n > c->leaves->solve_side) return invert_by_bands(c);
         return solve_by_lu(c, p->factor);
     case GL_SOLVE: return solve_by_lu(c, p->factor);
     case GL_LU_SOLVE: return solve_by_lu(c, p->a);
@@ -209,9 +211,10 @@ gl_status gl_linalg_steps(gl_steps *s, const void *problem) {
                                                   : p->a;
     gl_leaf diagonal = {.triangle = factor,
                         .pivots = p->pivots,
-                        .count = p->unit_diagonal ? 0 : gl_min(p->m, p->n)};
+                        .count = gl_judges_pivots(p) ? gl_min(p->m, p->n) : 0};
+    if (p->as_lapack && !p->codes.data) return GL_OK;
     GL_TRY(launch(&c, c.leaves->inspect, diagonal, 0));
-    if (p->task == GL_DET) return GL_OK;
+    if (p->task == GL_DET || p->as_lapack) return GL_OK;
     gl_leaf result = {.rows = p->m,
                       p->out.data ? gl_linalg_cols(p, GL_LINALG_OUT) : 0,
                       .out = p->out,

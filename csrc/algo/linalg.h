@@ -13,6 +13,7 @@ typedef struct {
     int64_t first, count;
     bool unit_diagonal;
     char *workspace;
+    int pivot_base; /* the number of row 0 */
 } gl_leaf;
 
 /* A back end's leaf kernels, which each take a gl_leaf, and the sizes that suit them. */
@@ -29,7 +30,7 @@ typedef struct {
      * diagonal. */
     gl_step_kernel *cholesky;
     /* Factors `count` columns of `out`, at most `lu_cols`, from element (first, first) down. Sets
-     * those pivots, counted from row 0, and exchanges the whole rows of the rows x cols matrix. A
+     * those pivots, counted from the top, and exchanges the whole rows of the rows x cols matrix. A
      * pivot of 0 divides nothing. `workspace` has `lu_bytes`, and is the same for every leaf. */
     gl_step_kernel *lu_panel;
     /* Exchanges rows k and pivots[k] of `out`, for `count` values of k from `first` up. A pivot
@@ -52,8 +53,10 @@ typedef struct {
         lu_whole_rows;   /* `lu_panel` reads from `in` a matrix that is one panel of so many rows */
     int64_t vector_side; /* 0, or what stands for `solve_side` when there is one column */
 
-    /* Null, or `exchange_rows` with k going down. An inverse can then skip the identity's zeros. */
+    /* `exchange_rows` with k going down. An inverse can then skip the identity's zeros, unless
+     * columns are slow to exchange. */
     gl_step_kernel *restore_rows;
+    bool has_slow_columns;
 } gl_leaves;
 
 typedef struct {

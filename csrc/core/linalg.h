@@ -40,9 +40,9 @@ typedef enum {
     GL_BY_LIBRARY /* cuSOLVER or NumPy; no length is then 0 */
 } gl_linalg_route;
 
-/* The CPU's stack kernel can also do GL_QR in LAPACK's two parts. The first gives R in `out`, with
- * the reflectors below it, and their factors in `values`; `out` may be the very same view as `a`.
- * The second takes those as `a` and `values`, and gives Q in `out`. */
+/* A stack kernel can also do GL_QR in LAPACK's two parts. The first gives R in `out`, with the
+ * reflectors below it, and their factors in `values`. The second takes those as `a` and `values`,
+ * and gives Q in `out`. In both, `out` may start where `a` does, with the same strides. */
 typedef enum { GL_WHOLE_QR, GL_TO_REFLECTORS, GL_FROM_REFLECTORS } gl_qr_part;
 
 /* The negative codes: a given pivot is not a row's index; and a pivot of LU is infinite, which
@@ -75,6 +75,19 @@ typedef struct {
     /* Temporaries of GL_BY_BLOCKS: an int32 for each matrix and, if gl_keeps_factor, room for the
      * LU of `a`, which has `pivots` too. If a.bs is 0, there is one of each. */
     gl_matrix codes, factor;
+
+    /* For a GPU's stand-ins for cuBLAS and cuSOLVER. `as_lapack` changes these rules:
+     * - Pivots count from 1.
+     * - Only GL_EIGH and GL_SVD fill a bad matrix's results with NaN. No code is negative. That of
+     *   a solve is 0, as is that of GL_EIGH for a matrix with an infinity.
+     * - Results replace `b`, or `a` in GL_CHOLESKY, GL_LU_FACTOR and GL_EIGH. Cholesky's upper
+     *   triangle keeps its values. There are no temporaries, and no GL_DET or GL_SOLVE.
+     * - GL_LU_SOLVE without `b` gives the inverse. */
+    bool as_lapack;
+    bool is_transposed;    /* GL_LU_SOLVE solves by the matrix's transpose; `a` is U' and L' */
+    bool overlooks_nan;    /* so Cholesky has a code only for a pivot that is 0 or less, and GL_EIGH
+                              and GL_SVD none */
+    gl_operand_set listed; /* their `data` is an array with the address of each matrix */
 } gl_linalg_problem;
 
 GL_INLINE bool gl_is_solve(gl_linalg_task task) {
@@ -84,6 +97,15 @@ GL_INLINE bool gl_is_solve(gl_linalg_task task) {
 GL_INLINE bool gl_makes_lu(gl_linalg_task task) { return task >= GL_LU_FACTOR && task <= GL_SOLVE; }
 
 GL_INLINE bool gl_has_lu(gl_linalg_task task) { return gl_makes_lu(task) || task == GL_LU_SOLVE; }
+
+GL_INLINE bool gl_inverts(const gl_linalg_problem *p) {
+    return p->task == GL_INV || (p->task == GL_LU_SOLVE && p->as_lapack && !p->b.data);
+}
+
+/* Whether a matrix's code tells of its pivots. */
+GL_INLINE bool gl_judges_pivots(const gl_linalg_problem *p) {
+    return !p->unit_diagonal && !(p->as_lapack && p->b.data);
+}
 
 /* Whether it needs an LU factorisation that is not among its results. */
 GL_INLINE bool gl_keeps_factor(gl_linalg_task task) { return task >= GL_DET && task <= GL_SOLVE; }
@@ -119,7 +141,10 @@ GL_INLINE gl_linalg_problem gl_linalg_piece(const gl_linalg_problem *p, int64_t 
     piece.index += first * p->index_step;
     for (int role = 0; role < GL_LINALG_ROLES; role++) {
         gl_matrix *x = gl_linalg_operand(&piece, role);
-        *x = gl_matrix_at(*x, first, 0, 0);
+        if (p->listed >> role & 1)
+            x->data = (void **)x->data + first;
+        else
+            *x = gl_matrix_at(*x, first, 0, 0);
     }
     return piece;
 }
@@ -146,6 +171,11 @@ GL_INLINE int gl_pivot_at(gl_matrix pivots, int64_t index, int64_t k, int64_t ro
     int64_t row = pivots.dtype == GL_I64 ? ((const int64_t *)pivots.data)[at]
                                          : ((const int32_t *)pivots.data)[at];
     return row >= 0 && row < rows ? (int)row : -1;
+}
+
+/* The same index, or a negative number, of a pivot that counts from `base`. */
+GL_INLINE int gl_row_at(gl_matrix pivots, int64_t index, int64_t k, int64_t rows, int base) {
+    return gl_pivot_at(pivots, index, k, rows + base) - base;
 }
 
 GL_INLINE void gl_set_pivot(gl_matrix pivots, int64_t index, int64_t k, int row) {

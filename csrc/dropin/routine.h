@@ -76,7 +76,8 @@ typedef struct {
     bool is_auxiliary;
 } gl_api;
 
-extern const gl_api gl_blas_api, gl_cublas_api, gl_libc_api, gl_import_api;
+extern const gl_api gl_blas_api, gl_cublas_api, gl_cusolver_api, gl_jacobi_api, gl_libc_api,
+    gl_import_api;
 
 /* It has no outcome yet. */
 static inline gl_tally_key gl_key_of(const gl_blas_call *call) {

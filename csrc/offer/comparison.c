@@ -9,13 +9,14 @@
 #include "offer/sides.h"
 #include "offer/triangle.h"
 
-enum { MOST_RESULTS = 3, CHUNK = 512 };
+enum { MOST_RESULTS = 4, CHUNK = 512 };
 
 typedef enum { BEFORE, OURS, THEIRS, VERSIONS } version;
 
 typedef enum {
     UNIQUE,
-    VECTORS,   /* whose signs may differ */
+    LOWER,     /* whose upper triangle the original may use as a workspace */
+    VECTORS,   /* whose signs may differ; and codes, which are not compared either */
     PIVOTS,    /* which rounding may change */
     LU_FACTORS /* which are unique if the pivots agree; they follow those */
 } kind;
@@ -45,6 +46,40 @@ static void add(results *s, gl_matrix x, const int64_t shape[3], gl_triangle tri
         s->is_ready = (r->versions[v] = calloc((size_t)gl_tensor_nbytes(&r->copy), 1)) != 0;
 }
 
+/* Listed matrices are compared only if they are evenly spaced. */
+static gl_matrix unlisted(results *s, gl_matrix x, int64_t batch) {
+    gl_tensor here, there;
+    (void)gl_tensor_init(&here, GL_I64, GL_CPU, 1, &batch);
+    there = here, there.device = s->q->device, there.data = x.data;
+    int64_t *addresses = (void *)(here.data = malloc((size_t)gl_tensor_nbytes(&here)));
+    s->is_ready &=
+        addresses && gl_copy(s->q, &here, &there) == GL_OK && gl_cuda_finish(s->q) == GL_OK;
+    int64_t size = gl_dtype_size(x.dtype);
+    if (s->is_ready)
+        x.data = (void *)addresses[0], x.bs = (addresses[batch > 1] - addresses[0]) / size;
+    for (int64_t i = 0; s->is_ready && i < batch; i++)
+        s->is_ready = addresses[i] == (intptr_t)gl_matrix_at(x, i, 0, 0).data;
+    free(addresses);
+    return x;
+}
+
+static void add_on_gpu(results *s, const gl_linalg_problem *p) {
+    for (int role = GL_LINALG_INFO; role >= GL_LINALG_OUT; role--) {
+        gl_matrix x = *gl_linalg_operand(p, role);
+        if (role == GL_LINALG_PIVOTS ? p->task != GL_LU_FACTOR
+                                     : role == GL_LINALG_INFO && p->b.data)
+            continue;
+        bool is_vector = role == GL_LINALG_INFO || (p->task >= GL_EIGH && role != GL_LINALG_VALUES);
+        add(s, gl_in_set(p->listed, role) ? unlisted(s, x, p->batch) : x,
+            (int64_t[]){p->batch, gl_linalg_rows(p, role), gl_linalg_cols(p, role)}, GL_WHOLE,
+            is_vector                  ? VECTORS
+            : role == GL_LINALG_PIVOTS ? PIVOTS
+            : p->task == GL_LU_FACTOR  ? LU_FACTORS
+            : p->task == GL_CHOLESKY   ? LOWER
+                                       : UNIQUE);
+    }
+}
+
 static void add_lapack(results *s, const gl_lapack_problem *p) {
     const int64_t shape[] = {1, p->m, p->n};
     if (p->factors && p->solve == GL_LU_SOLVE) {
@@ -66,6 +101,8 @@ static void add_all(results *s, const gl_offer *offer) {
     const gl_linalg_problem *l = offer->linalg;
     if (offer->operation == GL_OFFER_LAPACK)
         add_lapack(s, offer->lapack);
+    else if (l && s->q)
+        add_on_gpu(s, l);
     else if (offer->operation != GL_OFFER_LINALG)
         add(s, p->epilogue.out, (int64_t[]){p->batch, p->m, p->n}, p->triangle, UNIQUE);
     else
@@ -116,6 +153,7 @@ static double difference_in(const result *r) {
         widen(r, OURS, first, count, ours), widen(r, THEIRS, first, count, theirs);
         for (int64_t i = 0; i < count; i++) {
             double x = ours[i], y = theirs[i];
+            if (r->kind == LOWER && seen % r->copy.shape[2] > seen / r->copy.shape[2]) x = y = 0;
             if (isfinite(x) && isfinite(y))
                 difference = fmax(difference, fabs(x - y)), largest = fmax(largest, fabs(y));
             else if (x != y && !(isnan(x) && isnan(y)))
@@ -135,7 +173,7 @@ static double largest_difference(const results *s) {
         if (r->kind == PIVOTS)
             pivots_agree =
                 !memcmp(r->versions[OURS], r->versions[THEIRS], (size_t)gl_tensor_nbytes(&r->copy));
-        else if (r->kind == UNIQUE || (r->kind == LU_FACTORS && pivots_agree))
+        else if (r->kind <= LOWER || (r->kind == LU_FACTORS && pivots_agree))
             largest = fmax(largest, difference_in(r));
     }
     return largest;
@@ -159,7 +197,7 @@ static gl_status run_original(results *s, gl_comparison *c) {
 /* A capture cannot be waited for, a GPU's copies would write the other triangle, and no part of a
  * QR is unique at every rank. */
 static bool can_compare(const gl_offer *offer, const gl_queue *q) {
-    if (q) return !q->capturing && !offer->problem.triangle;
+    if (q && (q->capturing || offer->problem.triangle)) return false;
     return offer->operation != GL_OFFER_LINALG || offer->linalg->task != GL_QR;
 }
 

@@ -6,6 +6,7 @@
 #include "core/normalise.h"
 #include "cuda/work.h"
 #include "offer/comparison.h"
+#include "offer/gpu_linalg.h"
 #include "offer/refusals.h"
 #include "offer/sides.h"
 
@@ -43,13 +44,14 @@ static gl_verdict run(const gl_offer *offer, void *context) {
     if (gl_run_work(job->q, w) == GL_OK) return gl_take(w->summary.kernel);
     if (!w->has_begun) return gl_pass(GL_NO_ROOM);
     const gl_epilogue *e = &offer->problem.epilogue;
-    bool inputs_survive = e->c.data != e->out.data;
+    bool inputs_survive = !offer->linalg && e->c.data != e->out.data;
     return (gl_verdict){"the GPU failed", .taken = !inputs_survive, .failed = !inputs_survive};
 }
 
 static gl_verdict check_and_run(const gl_offer *offer, gl_queue *q, gl_work *w) {
     gl_tensor tensors[GL_ROLES];
-    const char *why = gl_check_offer(offer->problem, q->device, tensors);
+    const char *why = offer->linalg ? gl_check_offered_linalg(offer->linalg, q->device)
+                                    : gl_check_offer(offer->problem, q->device, tensors);
     if (why || (offer->late_check && (why = offer->late_check(offer->context))))
         return gl_pass(why);
     if (!gl_cuda_in_primary_context(q->device))
@@ -62,12 +64,24 @@ static gl_verdict check_and_run(const gl_offer *offer, gl_queue *q, gl_work *w) 
     return verdict;
 }
 
+static gl_verdict take_linalg(const gl_offer *offer, gl_queue *q, int64_t room) {
+    gl_gpu_job job = {.gpu = gl_cuda_facts(q, room)};
+    gl_linalg_problem p;
+    const char *why = gl_choose_offered_route(offer, &job.gpu, &p);
+    if (why) return gl_pass(why);
+    GL_CLEANUP(gl_end_work) gl_work w;
+    if (gl_plan_work(&gl_linalg_routine, &p, &job, &w) != GL_OK) return gl_pass(GL_NO_ROOM);
+    return check_and_run(offer, q, &w);
+}
+
 static gl_verdict take(const gl_offer *offer) {
-    gl_allocator allocator = gl_cuda_capped_allocator(offer->problem.epilogue.out.data);
+    gl_matrix result = offer->linalg ? offer->linalg->out : offer->problem.epilogue.out;
+    gl_allocator allocator = gl_cuda_capped_allocator(result.data);
     gl_queue q = {.allocator = &allocator};
     if (gl_cuda_current_device(&q.device) != GL_OK)
         return gl_pass("gemmlet cannot use this GPU; show_config() says why");
     int64_t room = gl_cuda_capped_room(q.device);
+    if (offer->linalg) return take_linalg(offer, &q, room);
     uint64_t signature = gl_signature_of(offer, q.device, room);
     const char *why = gl_known_refusal(signature);
     if (why) return gl_pass(why);

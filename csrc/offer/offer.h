@@ -7,7 +7,7 @@
 
 /* A SYMV's triangle is `a`. The last two come from NumPy's loops, or are LAPACK's eigh, svd or qr,
  * so have host operands of any strides. If one is passed on, its results may have been written to,
- * unless they replace an input. */
+ * unless they replace an input. On a GPU, the last is a solver of cuBLAS or cuSOLVER instead. */
 typedef enum {
     GL_OFFER_GEMM,
     GL_OFFER_SYMV,

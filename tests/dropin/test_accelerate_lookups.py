@@ -266,3 +266,63 @@ def test_descriptors_of_any_headers(layout_bytes, operation_bytes, attribute, ou
         pytest.skip("this cuBLASLt lacks the attribute")
     ((*row, why),) = rows(child.stderr)
     assert row == ["cublasLtMatmul", "float32", "8x8x8", 1] and outcome in why
+
+
+def solver_outcomes(*calls):
+    """The lines that offers and statuses print, and the report's outcomes. A call is a routine and
+    its arguments, where "one" points to alpha."""
+    code = f"""
+        from ctypes import CDLL, byref, c_float, c_int64
+
+        solvers = CDLL({library("solvers.c", name="libcusolver.so")!r})
+        for name, *words in map(str.split, {calls}):
+            words = [byref(c_float(1)) if x == "one" else c_int64(int(x)) for x in words]
+            print(solvers[name](*words), flush=True)
+    """
+    child = mocked(sys.executable, "-c", textwrap.dedent(code))
+    return child.stdout.splitlines(), sorted(row[4] for row in rows(child.stderr))
+
+
+SVD_CALL = "cusolverDnSgesvdjBatched 2 1 3 5 100 4 200 300 6 400 7 500 9 600 700 10"
+
+
+@with_cuda
+def test_solvers_are_offered_as_problems():
+    """An operand is its address, and its strides along the batch, down and across."""
+    printed, outcomes = solver_outcomes(
+        "cublasStrsm_v2 2 1 0 0 1 5 3 one 100 4 200 6",
+        "cublasDgetrsBatched 4 1 3 2 100 4 200 300 5 one 10",
+        "cusolverDnXpotrf 6 0 1 3 1 100 4 1 0 0 0 0 200",
+        SVD_CALL,
+    )
+    assert printed[::2] == [
+        "task 7 of 1 3x3, 5, upper 1 unit 1 transposed 0 stream 2; "
+        "a 100 0 4 1; b 200 0 6 1; o 200 0 6 1",
+        "task 6 of 10 3x3, 2, upper 0 unit 0 transposed 1 stream 4; "
+        "a[] 100 0 4 1; b[] 300 0 1 5; o[] 300 0 1 5; p 200 3 1 0",
+        "task 0 of 1 3x3, 0, upper 0 unit 0 transposed 0 stream 6; "
+        "a 100 0 4 1; o 100 0 4 1; i 200 0 1 0",
+        "task 9 of 10 5x3, 5, upper 0 unit 0 transposed 0 stream 2; "
+        "a 100 20 4 1; o 400 35 1 7; v 200 3 1 0; r 300 18 6 1; i 600 1 1 0",
+    ]
+    assert (printed[1::2], outcomes) == (["0"] * 4, [TAKEN] * 4)
+
+
+@with_cuda
+def test_solvers_that_are_passed_on():
+    printed, outcomes = solver_outcomes(
+        "cusolverDnSpotrf 2 0 3 100 2 0 0 200",  # whose own call of another routine is not seen
+        "cusolverDnXpotrf 2 0 1 3 0 100 4 1 0 0 0 0 200",
+        "cusolverDnSgetrf 2 3 3 100 3 0 0 200",
+        "cusolverDnSgetrf 3 3 3 100 3 0 300 200",
+        "cusolverDnXgesvdjSetSortEig 700 0",
+        SVD_CALL,
+    )
+    assert printed == ["8", *["7"] * 5]
+    assert [why.removeprefix("passed on: ") for why in outcomes] == [
+        "an argument is illegal",
+        "gemmlet does not have these types",
+        "it has a setting that gemmlet does not know",
+        "it has no pivots",
+        "the program has asked for unsorted values",
+    ]

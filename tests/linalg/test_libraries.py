@@ -154,6 +154,7 @@ def test_the_declarations_agree_with_nvidias(tmp_path):
         #include <cusolverDn.h>
         #include "cuda/vendor/cusolver_abi.h"
         _Static_assert(+GL_CUSOLVER_ALLOC_FAILED == +CUSOLVER_STATUS_ALLOC_FAILED, "");
+        _Static_assert(+GL_CUSOLVER_EXECUTION_FAILED == +CUSOLVER_STATUS_EXECUTION_FAILED, "");
         _Static_assert(+GL_CUSOLVER_LOWER == +CUBLAS_FILL_MODE_LOWER, "");
         _Static_assert(CUSOLVER_EIG_MODE_NOVECTOR == 0 && CUSOLVER_EIG_MODE_VECTOR == 1, "");
         #else

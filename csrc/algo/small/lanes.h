@@ -23,6 +23,7 @@
  *   magnitude, with_sign, larger, root, inverse_root
  *   normaliser(x)                a normal power of two near 1 / x, whose reciprocal is normal too
  *   divisor_of, divide           division by one number, several times
+ *   divide_any                   the same, but an infinite quotient never becomes NaN
  *   root_divisor(x, &r)          the divisor r = root(x)
  *   entry(v, count, stride, k)   v[k * stride]
  *
@@ -54,6 +55,11 @@ FUNCTION lane at(const column x, int k) { return from_holder(entry(x, R, 1, k / 
 FUNCTION bool is_leader(const group *w) { return row(w, 0) == 0; }
 
 FUNCTION lane unless(mask failed, lane x) { return pick(failed, splat(NAN), x); }
+
+/* Where a code means that results become NaN. */
+FUNCTION mask is_spoilt(const gl_linalg_problem *p, whole code) {
+    return (p->as_lapack ? same(0) : code) != 0;
+}
 
 FUNCTION void load(const group *w, column *a) {
     COLUMNS (j)

@@ -65,7 +65,8 @@ FUNCTION mask trace_pivots(const group *w, const gl_linalg_problem *p, whole *ch
     ROWS (i) choices[i] = same(row(w, i));
     for (int k = (int)p->n - 1; k >= 0; k--) {
         whole pivot = same(k);
-        EACH_MATRIX (w, l) PART(pivot, l) = gl_pivot_at(p->pivots, w->first + l, k, p->n);
+        EACH_MATRIX (w, l)
+            PART(pivot, l) = gl_row_at(p->pivots, w->first + l, k, p->n, p->as_lapack);
         worst = pick_whole(pivot < 0, pivot, worst);
         pivot = pick_whole(pivot < 0, same(k), pivot);
         ROWS (i)
@@ -101,5 +102,5 @@ FUNCTION void emit_lu(const group *w, const gl_linalg_problem *p, const whole *c
         ROWS (i)
             if (row(w, i) < gl_min(p->m, p->n))
                 gl_set_pivot(p->pivots, w->first + l, row(w, i),
-                             (int)PART(choices[i], l) >> ORIGIN_BITS);
+                             ((int)PART(choices[i], l) >> ORIGIN_BITS) + p->as_lapack);
 }

@@ -6,7 +6,7 @@ FUNCTION void substitute(const group *w, column *a, const divisor *diagonal, col
     COLUMNS (step) {
         int k = upper ? N - 1 - step : step, own = k / G;
         if (k >= n) continue;
-        lane solved = unit_diagonal ? x[own] : divide(x[own], diagonal[own]);
+        lane solved = unit_diagonal ? x[own] : divide_any(x[own], diagonal[own]);
         if (row(w, own) == k) x[own] = solved;
         solved = from_holder(solved, same(k));
         ROWS_FROM (i, upper ? 0 : k)
@@ -22,7 +22,7 @@ FUNCTION void emit_solutions(const group *w, const gl_linalg_problem *p, const w
     load(w, a);
     ROWS (i)
         diagonal[i] = divisor_of(p->unit_diagonal ? splat(1) : get(w->main, row(w, i), row(w, i)));
-    bool inverts = p->task == GL_INV, is_triangle = p->task == GL_SOLVE_TRIANGULAR;
+    bool inverts = gl_inverts(p), is_triangle = p->task == GL_SOLVE_TRIANGULAR;
     tile t = inverts ? w->main : w->side;
     int n = (int)p->n;
     for (int64_t first = 0; first < p->cols; first += w->width) {
@@ -31,14 +31,19 @@ FUNCTION void emit_solutions(const group *w, const gl_linalg_problem *p, const w
         for (int j = 0; j < count; j++) {
             column x;
             ROWS (i) {
-                whole origin = choices[i] & ORIGIN_MASK;
+                whole origin = p->is_transposed ? same(row(w, i)) : choices[i] & ORIGIN_MASK;
                 x[i] = inverts ? pick(origin == j, splat(1), splat(0)) : gather(t, origin, same(j));
             }
             synchronise();
-            if (p->task == GL_CHO_SOLVE || (is_triangle && !p->upper))
+            if (p->task == GL_CHO_SOLVE || p->is_transposed || (is_triangle && !p->upper))
                 substitute(w, a, diagonal, x, n, false, false);
             else if (!is_triangle)
                 substitute(w, a, diagonal, x, n, false, true);
+            if (p->is_transposed) {
+                substitute(w, a, diagonal, x, n, true, true);
+                ROWS (i) scatter(t, choices[i] & ORIGIN_MASK, same(j), x[i]);
+                continue;
+            }
             if (!is_triangle || p->upper) substitute(w, a, diagonal, x, n, true, false);
             ROWS (i) put(t, row(w, i), j, unless(failed, x[i]));
         }
@@ -59,16 +64,19 @@ FUNCTION whole fetch_factors(const group *w, const gl_linalg_problem *p, whole *
     if (gl_makes_lu(p->task)) factor_lu(w, (int)p->m, (int)p->n, choices);
     if (p->task == GL_DET) return same(0);
     if (p->task == GL_CHO_SOLVE) mirror_lower_triangle(w);
-    if (p->task == GL_LU_SOLVE)
-        code = pick_whole(trace_pivots(w, p, choices), same(GL_BAD_PIVOT), code);
+    if (p->task == GL_LU_SOLVE) {
+        mask is_astray = trace_pivots(w, p, choices);
+        if (!p->as_lapack) code = pick_whole(is_astray, same(GL_BAD_PIVOT), code);
+    }
 
-    int count = p->unit_diagonal ? 0 : (int)gl_min(p->m, p->n);
+    int count = gl_judges_pivots(p) ? (int)gl_min(p->m, p->n) : 0;
     ROWS (i) {
         int k = row(w, i);
         if (k >= count) continue;
         lane pivot = magnitude(get(w->main, k, k));
         code = pick_whole((pivot == 0) & (code > k + 1), same(k + 1), code);
-        if (gl_has_lu(p->task)) code = pick_whole(pivot == INFINITY, same(GL_INFINITE_PIVOT), code);
+        if (gl_has_lu(p->task) && !p->as_lapack)
+            code = pick_whole(pivot == INFINITY, same(GL_INFINITE_PIVOT), code);
     }
     code = least(code);
     code = pick_whole(code > N, same(0), code);
@@ -78,7 +86,7 @@ FUNCTION whole fetch_factors(const group *w, const gl_linalg_problem *p, whole *
 
 FUNCTION void solve(const group *w, const gl_linalg_problem *p) {
     whole choices[ROW_ROOM];
-    mask failed = fetch_factors(w, p, choices) != 0;
+    mask failed = is_spoilt(p, fetch_factors(w, p, choices));
     if (p->task == GL_DET)
         emit_determinant(w, p, choices);
     else if (p->task == GL_LU_FACTOR)

@@ -3,14 +3,15 @@
  * orthonormal whatever the rank. See lanes.h. */
 
 /* Loads the main tile, times SCALE and a power of two, and returns that power's reciprocal. */
-FUNCTION lane load_scaled(const group *w, column *a, mask *is_not_finite) {
+FUNCTION lane load_scaled(const group *w, column *a, mask *is_not_finite, mask *is_infinite) {
     lane most = splat(0), zero = splat(0);
     load(w, a);
     synchronise();
     COLUMNS (j)
         ROWS (i) most = larger(most, magnitude(a[j][i])), zero += a[j][i] * 0;
     *is_not_finite = total(zero) != 0;
-    lane scale = normaliser(largest(most));
+    most = largest(most), *is_infinite = most == INFINITY;
+    lane scale = normaliser(most);
     COLUMNS (j)
         ROWS (i) a[j][i] = a[j][i] * scale * SCALE;
     return normaliser(scale);
@@ -74,10 +75,10 @@ FUNCTION void eigh(const group *w, const gl_linalg_problem *p) {
     MATRIX(a, 0);
     MATRIX(z, 1);
     int n = (int)p->n;
-    mask failed;
+    mask failed, is_infinite;
     fetch_padded(w, n, n);
     mirror_lower_triangle(w);
-    lane factor = load_scaled(w, a, &failed), d[SIDE_ROOM], e[SIDE_ROOM];
+    lane factor = load_scaled(w, a, &failed, &is_infinite), d[SIDE_ROOM], e[SIDE_ROOM];
     set_to_identity(w, z);
     STEPS (k, n) {
         column x;
@@ -96,7 +97,8 @@ FUNCTION void eigh(const group *w, const gl_linalg_problem *p) {
     whole ranks[SIDE_ROOM];
     emit_sorted(w, d, n, factor, failed, ranks);
     emit_vectors(w, z, ranks, failed, GL_LINALG_RIGHT, false);
-    report(w, p, pick_whole(failed, same(1), same(0)));
+    whole code = pick_whole(is_infinite, same(!p->as_lapack), same(!p->overlooks_nan));
+    report(w, p, pick_whole(failed, code, same(0)));
 }
 
 FUNCTION void svd(const group *w, const gl_linalg_problem *p) {
@@ -104,9 +106,9 @@ FUNCTION void svd(const group *w, const gl_linalg_problem *p) {
     MATRIX(u, 1);
     MATRIX(v, 2);
     int n = (int)p->n;
-    mask failed;
+    mask failed, is_infinite;
     fetch_padded(w, (int)p->m, n);
-    lane factor = load_scaled(w, a, &failed), d[SIDE_ROOM], e[SIDE_ROOM];
+    lane factor = load_scaled(w, a, &failed, &is_infinite), d[SIDE_ROOM], e[SIDE_ROOM];
     set_to_identity(w, u);
     set_to_identity(w, v);
     STEPS (k, n) {
@@ -140,5 +142,5 @@ FUNCTION void svd(const group *w, const gl_linalg_problem *p) {
     emit_sorted(w, d, n, -factor, failed, ranks);
     emit_vectors(w, u, ranks, failed, GL_LINALG_OUT, false);
     emit_vectors(w, v, ranks, failed, GL_LINALG_RIGHT, true);
-    report(w, p, pick_whole(failed, same(1), same(0)));
+    report(w, p, pick_whole(failed, same(!p->overlooks_nan), same(0)));
 }

@@ -36,30 +36,58 @@ template <class T> __device__ __forceinline__ T refined_inverse_root(T x) {
     return fma(y * error, sizeof(T) == 4 ? T(0.5) : fma(error, T(0.375), T(0.5)), y);
 }
 
-// Any finite number but 0. It is scaled, so that its reciprocal is normal.
+template <class T> __device__ __forceinline__ T unless_nan(T x, T otherwise) {
+    return x == x ? x : otherwise;
+}
+
+// The root of a negative number is a NaN that can be told from those of other causes.
+constexpr int IMAGINARY_BITS = 0x7ffc0001; // of a float, or a double's high word
+
+__device__ __forceinline__ void make_imaginary(float &x) { x = __int_as_float(IMAGINARY_BITS); }
+__device__ __forceinline__ void make_imaginary(double &x) {
+    x = __hiloint2double(IMAGINARY_BITS, 0);
+}
+__device__ __forceinline__ bool is_imaginary(float x) {
+    return __float_as_int(x) == IMAGINARY_BITS;
+}
+__device__ __forceinline__ bool is_imaginary(double x) {
+    return __double2hiint(x) == IMAGINARY_BITS;
+}
+
+// Any number. It is scaled, so that its reciprocal is normal, unless it is 0 or not finite. An
+// infinite one has 0 for `scaled`, and so gives quotients of 0.
 template <class T> struct Divisor {
     T scale, scaled, inverse;
 
     __device__ __forceinline__ static Divisor of(T x) {
         constexpr T LIMIT = sizeof(T) == 4 ? 0x1p100 : 0x1p900;
         T scale = fabs(x) < 1 / LIMIT ? T(0x1p60) : fabs(x) > LIMIT ? T(0x1p-60) : T(1);
-        return {scale, x * scale, reciprocal(x * scale)};
+        T inverse = rough_reciprocal(x * scale);
+        if constexpr (sizeof(T) == 8) inverse = unless_nan(reciprocal(x * scale), inverse);
+        return {scale, isinf(x) ? T(0) : x * scale, inverse};
     }
 
-    // Of the square root of any number, which goes to `root`. That is NaN unless x is positive.
+    // Of the square root of any number, which goes to `root`.
     __device__ __forceinline__ static Divisor of_root(T x, T &root) {
         bool is_tiny = x < T(sizeof(T) == 4 ? 0x1p-100 : 0x1p-900);
         x *= is_tiny ? T(0x1p80) : T(1);
-        T inverse = sizeof(T) == 4 ? rough_inverse_root(x) : refined_inverse_root(x);
+        T inverse = rough_inverse_root(x);
+        if constexpr (sizeof(T) == 8) inverse = unless_nan(refined_inverse_root(x), inverse);
         T estimate = x * inverse, scaled = fma(fma(-estimate, estimate, x), inverse / 2, estimate);
-        root = scaled * (is_tiny ? T(0x1p-40) : T(1));
-        return {is_tiny ? T(0x1p40) : T(1), scaled, inverse};
+        root = unless_nan(scaled * (is_tiny ? T(0x1p-40) : T(1)), x);
+        if (x < 0) make_imaginary(root);
+        return {is_tiny ? T(0x1p40) : T(1), fmax(scaled, T(0)), inverse};
     }
 
     // One Newton step makes the quotient exact wherever it can be, so equal rows cancel to 0.
+    // It makes NaN of an infinite quotient.
     __device__ __forceinline__ T into(T x) const {
         T quotient = x * scale * inverse;
         return fma(fma(-quotient, scaled, x * scale), inverse, quotient);
+    }
+
+    __device__ __forceinline__ T into_any(T x) const {
+        return unless_nan(into(x), x * scale * inverse);
     }
 
     __device__ __forceinline__ Divisor in_lane(int lane) const {

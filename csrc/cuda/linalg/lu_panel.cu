@@ -204,7 +204,8 @@ __global__ void __launch_bounds__(GL_PANEL_THREADS >> (Width == GL_PANEL_COLS &&
     __syncthreads();
 
     for (int k = threadIdx.x; k < cols && own == 0; k += blockDim.x)
-        gl_set_pivot(leaf.pivots, index, leaf.first + k, int(leaf.first) + exchange.pivots[k]);
+        gl_set_pivot(leaf.pivots, index, leaf.first + k,
+                     int(leaf.first) + exchange.pivots[k] + leaf.pivot_base);
     View<T> out(leaf.out, index);
     if (!is_whole_matrix(leaf, blocks)) {
         for (int j = 0; j < cols; j += TILE)
@@ -238,7 +239,7 @@ __global__ void __launch_bounds__(GL_PANEL_THREADS)
         __syncthreads();
         best = claims[lane_index() % WARPS];
         best.settle();
-        if (threadIdx.x == 0) gl_set_pivot(leaf.pivots, index, k, best.place());
+        if (threadIdx.x == 0) gl_set_pivot(leaf.pivots, index, k, best.place() + leaf.pivot_base);
         for (int64_t j = threadIdx.x; j < leaf.cols; j += GL_PANEL_THREADS) {
             T x = a(k, j);
             a(k, j) = a(best.place(), j), a(best.place(), j) = x;

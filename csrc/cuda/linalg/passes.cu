@@ -8,29 +8,33 @@ namespace {
 constexpr int THREADS = 256, WARPS = THREADS / GL_WARP;
 
 // Each block has a strip of columns. It takes 32 pivots at a time, which move at most 64 rows. It
-// traces where each of those comes from, so that all can be loaded before any is stored.
+// traces where each of those comes from, so that all can be loaded before any is stored. If it
+// `restores`, it takes the pivots last first.
 constexpr int AT_ONCE = 4;
 
 template <class T, int STRIP>
 __global__ void __launch_bounds__(AT_ONCE *STRIP)
-    exchange_rows(const __grid_constant__ gl_leaf leaf, int64_t first_block) {
+    exchange_rows(const __grid_constant__ gl_leaf leaf, int64_t first_block, bool restores) {
     constexpr int MOVES = 2 * TILE;
     __shared__ int pivots[TILE], sources[MOVES], targets[MOVES];
     int64_t block = first_block + blockIdx.x, strips = gl_ceil_div(leaf.cols, STRIP);
     int64_t index = block / strips, col = block % strips * STRIP + threadIdx.x % STRIP;
     View<T> a(leaf.out, index);
     int t = threadIdx.x, end = int(leaf.first + leaf.count);
-    for (int first = int(leaf.first); first < end; first += TILE) {
+    for (int done = 0; done < leaf.count; done += TILE) {
+        int first = int(leaf.first + (restores ? (leaf.count - 1) / TILE * TILE - done : done));
         if (t < TILE) {
-            int pivot =
-                first + t < end ? gl_pivot_at(leaf.pivots, index, first + t, leaf.rows) : -1;
+            int pivot = first + t < end
+                            ? gl_row_at(leaf.pivots, index, first + t, leaf.rows, leaf.pivot_base)
+                            : -1;
             pivots[t] = pivot < 0 ? first + t : pivot;
         }
         __syncthreads();
         if (t < MOVES) {
             int target = t < TILE ? first + t : pivots[t - TILE], source = target;
             bool is_repeat = t >= TILE && unsigned(target - first) < TILE;
-            for (int k = TILE - 1; k >= 0; k--) {
+            for (int step = 0; step < TILE; step++) {
+                int k = restores ? step : TILE - 1 - step;
                 source = source == first + k ? pivots[k] : source == pivots[k] ? first + k : source;
                 is_repeat |= k < t - TILE && pivots[k] == target;
             }
@@ -111,10 +115,11 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 4
     for (int k = lane_index(); k < leaf.count; k += GL_WARP) {
         T x = a(k, k);
-        int pivot = leaf.pivots.data ? gl_pivot_at(leaf.pivots, index, k, p.m) : k;
-        if (p.task == GL_CHOLESKY ? !(x > 0) : x == 0) code = min(code, k + 1);
+        int pivot = leaf.pivots.data && !p.as_lapack ? gl_pivot_at(leaf.pivots, index, k, p.m) : k;
+        bool has_no_root = p.task == GL_CHOLESKY && (p.overlooks_nan ? is_imaginary(x) : x != x);
+        if (x == 0 || has_no_root) code = min(code, k + 1);
         if (pivot < 0) code = min(code, int(GL_BAD_PIVOT));
-        if (gl_has_lu(p.task) && isinf(x)) code = GL_INFINITE_PIVOT;
+        if (gl_has_lu(p.task) && !p.as_lapack && isinf(x)) code = GL_INFINITE_PIVOT;
         if (p.task == GL_DET) gl_multiply_determinant(&d, pivot == k ? x : -x);
     }
     for (int step = 1; step < GL_WARP; step *= 2) {
@@ -137,14 +142,22 @@ __global__ void __launch_bounds__(THREADS)
                                  __VA_ARGS__);                                                     \
     })
 
-GL_LAUNCHER gl_launch_exchange_rows_leaf(const gl_leaf *leaf, const gl_gpu *, gl_stream stream) {
+static cudaError_t move_rows(const gl_leaf *leaf, bool restores, gl_stream stream) {
     return gl::for_type(leaf, [&](auto zero) {
         using T = decltype(zero);
         unsigned strip = leaf->cols <= 16 ? 16 : 64;
         return gl::launch_blocks(strip == 16 ? gl::exchange_rows<T, 16> : gl::exchange_rows<T, 64>,
                                  leaf->batch * gl_ceil_div(leaf->cols, strip),
-                                 {1, gl::AT_ONCE * strip}, stream, *leaf);
+                                 {1, gl::AT_ONCE * strip}, stream, *leaf, restores);
     });
+}
+
+GL_LAUNCHER gl_launch_exchange_rows_leaf(const gl_leaf *leaf, const gl_gpu *, gl_stream stream) {
+    return move_rows(leaf, false, stream);
+}
+
+GL_LAUNCHER gl_launch_restore_rows_leaf(const gl_leaf *leaf, const gl_gpu *, gl_stream stream) {
+    return move_rows(leaf, true, stream);
 }
 
 GL_LAUNCHER gl_launch_identity_leaf(const gl_leaf *leaf, const gl_gpu *, gl_stream stream) {

@@ -21,5 +21,6 @@ gl_leaves gl_plan_leaves(const gl_linalg_problem *p, const gl_gpu *gpu) {
                        .granule = GL_TILE_SIDE,
                        .symmetric_side = 1024,
                        .column_time = 0.1,
-                       .element_time = 4 * (double)gl_dtype_size(dtype) / gpu->bandwidth};
+                       .element_time = 4 * (double)gl_dtype_size(dtype) / gpu->bandwidth,
+                       .has_slow_columns = true};
 }

@@ -40,7 +40,8 @@ GL_LAUNCHER gl_launch_stack_qr(const gl_linalg_problem *p, gl_stream stream);
 /* The members of gl_leaves, except `copy`. */
 #define GL_GPU_LEAVES(ROW)                                                                         \
     ROW(identity)                                                                                  \
-    ROW(solve_lower) ROW(cholesky) ROW(lu_panel) ROW(exchange_rows) ROW(inspect) ROW(finish)
+    ROW(solve_lower)                                                                               \
+    ROW(cholesky) ROW(lu_panel) ROW(exchange_rows) ROW(restore_rows) ROW(inspect) ROW(finish)
 #define GL_DECLARE_LEAF(name)                                                                      \
     GL_LAUNCHER gl_launch_##name##_leaf(const gl_leaf *leaf, const gl_gpu *gpu, gl_stream stream);
 GL_GPU_LEAVES(GL_DECLARE_LEAF)

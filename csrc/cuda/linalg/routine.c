@@ -3,6 +3,7 @@
 
 #include "core/normalise.h"
 #include "cuda/gemm/plan.h"
+#include "cuda/linalg/in_place.h"
 #include "cuda/linalg/plan.h"
 #include "cuda/runtime/device.h"
 #include "cuda/work.h"
@@ -39,8 +40,8 @@ static gl_status plan(gl_work *w) {
     }
     gl_backend b = gl_gpu_planner(&w->job.gpu, 0);
     gl_blocked_problem blocked = with_leaves(w);
-    GL_TRY(gl_plan_algorithm(&b, gl_linalg_steps, &blocked, w->job.gpu.memory_limit, INFINITY,
-                             &w->tree));
+    GL_TRY(gl_plan_algorithm(&b, p->as_lapack ? gl_in_place_steps : gl_linalg_steps, &blocked,
+                             w->job.gpu.memory_limit, INFINITY, &w->tree));
     w->summary = w->tree.summary;
     w->summary.kernel = "blocked";
     return w->bytes = w->summary.workspace_bytes, GL_OK;

@@ -19,7 +19,8 @@ struct Transfer {
     int64_t bs, cs, inner_stride, outer_stride, cols;
     unsigned inner, elements, by_inner, by_elements;
     bool is_transposed, is_dense;
-    int full_cols; // its columns, if it is dense by rows and has N of those; or else 0
+    bool is_listed; // `data` has the address of each matrix
+    int full_cols;  // its columns, if it is dense by rows and has N of those; or else 0
 };
 
 #define FUNCTION __device__ __forceinline__ static
@@ -63,7 +64,22 @@ template <class Real, int Side, int Threads> struct Small {
         int count, width; // of the warp's matrices
         bool exists;
         tile main, side;
+        gl_operand_set scattered; // listed, and not one after another
     };
+
+    // Most lists name the matrices of one array, in order. This votes once, before any work, since
+    // the compiler keeps a second copy of whatever follows a vote within a branch.
+    FUNCTION gl_operand_set find_scattered(const Transfer *transfers, int64_t first, int count) {
+        gl_operand_set found = 0;
+        int own = min(int(threadIdx.x % 32), count - 1);
+        SPAN (role, 0, GL_LINALG_VALUES + 1) {
+            const Transfer &x = transfers[role];
+            real *const *addresses = static_cast<real *const *>(x.data) + first;
+            bool is_astray = x.is_listed && addresses[own] != addresses[0] + own * x.elements;
+            found |= gl_operand_set(__any_sync(ALL_LANES, is_astray)) << role;
+        }
+        return found;
+    }
 
     FUNCTION lane splat(real x) { return x; }
     FUNCTION whole same(int x) { return x; }
@@ -80,6 +96,7 @@ template <class Real, int Side, int Threads> struct Small {
     FUNCTION divisor root_divisor(lane x, lane *r) { return divisor::of_root(x, *r); }
     FUNCTION mask given_any(mask) { return true; }
     FUNCTION lane divide(lane x, divisor d) { return d.into(x); }
+    FUNCTION lane divide_any(lane x, divisor d) { return d.into_any(x); }
 
     FUNCTION lane normaliser(lane x) {
         auto inverted = [](int word, int shift, int bias) {
@@ -172,7 +189,10 @@ template <class Real, int Side, int Threads> struct Small {
             return;
         }
         if (!x.data) return;
-        real *start = static_cast<real *>(x.data) + w->warps_first * x.bs + column * x.cs;
+        real *start = static_cast<real *>(x.data) + w->warps_first * x.bs;
+        real *const *addresses = static_cast<real *const *>(x.data) + w->warps_first;
+        if (x.is_listed) start = addresses[0];
+        bool is_dense = x.is_dense && !(w->scattered >> role & 1);
         unsigned count = w->count * x.elements, along = x.is_transposed ? t.pitch : 1,
                  across = x.is_transposed ? 1 : t.pitch;
         auto visit = [&](unsigned e, bool is_dense) {
@@ -182,9 +202,11 @@ template <class Real, int Side, int Threads> struct Small {
             if (is_dense)
                 copy(start + e, shared);
             else if ((x.is_transposed ? line : at) < x.cols - column)
-                copy(start + (matrix * x.bs + line * x.outer_stride + at * x.inner_stride), shared);
+                copy((x.is_listed ? addresses[matrix] : start + matrix * x.bs) +
+                         (column * x.cs + line * x.outer_stride + at * x.inner_stride),
+                     shared);
         };
-        if (x.is_dense) {
+        if (is_dense) {
 #pragma unroll 4
             for (unsigned e = lane; e < count; e += 32) visit(e, true);
         } else {

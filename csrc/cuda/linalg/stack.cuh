@@ -34,8 +34,9 @@ __global__ void __launch_bounds__(STACK_WARPS *GL_WARP, LEAST_BLOCKS<Task, S>)
     gl_linalg_problem p = job.p; // what is set below is then known to the compiler
     if constexpr (Exact) {
         p.m = p.n = S::N;
-        if (Task != GL_LU_SOLVE) p.unit_diagonal = false;
+        if (Task != GL_LU_SOLVE) p.unit_diagonal = p.is_transposed = false;
         if (Task == GL_INV) p.cols = S::N;
+        if (Task == GL_SOLVE) p.as_lapack = false;
         p.task = Task == GL_LU_FACTOR && p.task == GL_DET               ? GL_DET
                  : Task == GL_LU_SOLVE && p.task == GL_CHO_SOLVE        ? GL_CHO_SOLVE
                  : Task == GL_LU_SOLVE && p.task == GL_SOLVE_TRIANGULAR ? GL_SOLVE_TRIANGULAR
@@ -56,13 +57,14 @@ __global__ void __launch_bounds__(STACK_WARPS *GL_WARP, LEAST_BLOCKS<Task, S>)
         Exact && Task == GL_INV ? S::N : job.width,
         own < count,
         {main, main + own * SLOT, PITCH, SLOT, true},
-        {side, side + own * side_slot, IS_WIDE ? PITCH : job.side_pitch, side_slot, IS_WIDE}};
+        {side, side + own * side_slot, IS_WIDE ? PITCH : job.side_pitch, side_slot, IS_WIDE},
+        job.p.listed ? S::find_scattered(job.transfers, first, count) : 0};
     if constexpr (Task == GL_CHOLESKY) S::cholesky(&w, &p);
     if constexpr (IS_WIDE) S::solve_wide(&w, &p);
     if constexpr (Task > GL_CHOLESKY && Task < GL_EIGH && !IS_WIDE) S::solve(&w, &p);
     if constexpr (Task == GL_EIGH) S::eigh(&w, &p);
     if constexpr (Task == GL_SVD) S::svd(&w, &p);
-    if constexpr (Task == GL_QR) S::qr(&w, &p);
+    if constexpr (Task == GL_QR) S::any_qr(&w, &p);
 }
 
 // At most `width` columns move at a time.
@@ -75,21 +77,17 @@ inline Transfer transfer_of(const gl_linalg_problem &p, int role, int side, int 
     unsigned inner = down ? rows : cols, elements = rows * cols;
     int64_t along = down ? x.rs : x.cs, across = down ? x.cs : x.rs;
     auto by = [](unsigned n) { return ((1u << Transfer::SHIFT) + n - 1) / n; };
+    bool is_listed = gl_in_set(p.listed, role);
     bool is_dense = cols == all && (inner == 1 || along == 1) &&
-                    (inner == elements || across == inner) && (p.batch == 1 || x.bs == elements);
-    return {x.data,
-            x.bs,
-            x.cs,
-            along,
-            across,
-            all,
-            inner,
-            elements,
-            by(inner),
-            by(elements),
-            down,
-            is_dense,
-            is_dense && rows == side && (!down || cols == 1) ? cols : 0};
+                    (inner == elements || across == inner) &&
+                    (p.batch == 1 || is_listed || x.bs == elements);
+    return {x.data,    x.bs,
+            x.cs,      along,
+            across,    all,
+            inner,     elements,
+            by(inner), by(elements),
+            down,      is_dense,
+            is_listed, is_dense && !is_listed && rows == side && (!down || cols == 1) ? cols : 0};
 }
 
 // The fewest threads that have the registers for a matrix, and for its vectors. Fewer threads make
@@ -112,7 +110,7 @@ cudaError_t launch_stack_of(const gl_linalg_problem &p, cudaStream_t stream) {
     StackJob job = {p};
     job.width = int(gl_min(p.cols, gl_max(Side, 8)));
     job.side_pitch = S::pitch_for(Task == GL_INV ? Side : job.width);
-    job.side_slot = p.b.data ? S::slot_for(job.side_pitch) : 0;
+    job.side_slot = p.b.data || p.part == GL_FROM_REFLECTORS ? S::slot_for(job.side_pitch) : 0;
     for (int role = 0; role <= GL_LINALG_RIGHT; role++)
         job.transfers[role] = transfer_of(
             p, role, Side, gl_is_solve(p.task) && role != GL_LINALG_A ? job.width : Side);

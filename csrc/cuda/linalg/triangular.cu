@@ -80,7 +80,7 @@ template <class T> struct Row {
 #pragma unroll
         for (int k = 0; k < TILE; k++) {
             if (k % 8 == 0 && k >= width) break;
-            values[k] = pivot.in_lane(k).into(values[k]);
+            values[k] = pivot.in_lane(k).into_any(values[k]);
 #pragma unroll
             for (int j = 0; j < TILE; j += VECTOR<T>) {
                 if (j + VECTOR<T> <= k + 1) continue;
@@ -155,10 +155,10 @@ __global__ void __launch_bounds__(GL_LEAF_SIDE)
             auto pivot = Divisor<T>::of(leaf.unit_diagonal ? T(1) : l.own(lane));
 #pragma unroll 8
             for (int k = 0; k < width; k++) {
-                T coefficient = l.own(k), solved = __shfl_sync(ALL_LANES, pivot.into(x), k);
+                T coefficient = l.own(k), solved = __shfl_sync(ALL_LANES, pivot.into_any(x), k);
                 if (lane > k) x -= coefficient * solved;
             }
-            known[row] = x = pivot.into(x);
+            known[row] = x = pivot.into_any(x);
         }
         __syncthreads();
         T sum = 0;
@@ -201,7 +201,8 @@ __global__ void __launch_bounds__(triangle_of(GL_LEAF_SIDE / TILE) * GL_WARP,
     if (i == j) {
         using S = Small<T, TILE, GL_WARP>;
         auto *a = reinterpret_cast<typename S::column *>(row.values);
-        cols <= 8 ? S::factor_cholesky(nullptr, a, 8) : S::factor_cholesky(nullptr, a, TILE);
+        cols <= 8 ? S::factor_cholesky(nullptr, a, 8, false)
+                  : S::factor_cholesky(nullptr, a, TILE, false);
 #pragma unroll
         for (int k = 0; k < TILE; k++)
             if (lane_index() < k) row.values[k] = 0;

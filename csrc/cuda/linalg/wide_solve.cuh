@@ -18,7 +18,7 @@ FUNCTION void substitute_wide(const group *w, column *x, int n, bool unit_diagon
                 divisor d = divisor_of(unit_diagonal ? real(1)
                                                      : get(w->main, nth(done + k), nth(done + k)));
                 if (!unit_diagonal)
-                    ROWS (i) x[nth(k)][i] = divide(x[nth(k)][i], d);
+                    ROWS (i) x[nth(k)][i] = divide_any(x[nth(k)][i], d);
                 SPAN (j, k + 1, BLOCK) subtract(j, k);
             }
             SPAN (later, 1, N / BLOCK)
@@ -38,27 +38,37 @@ FUNCTION void substitute_wide(const group *w, column *x, int n, bool unit_diagon
 FUNCTION void solve_wide(const group *w, const gl_linalg_problem *p) {
     MATRIX(x, 0);
     whole choices[R];
-    mask failed = fetch_factors(w, p, choices) != 0;
-    bool inverts = p->task == GL_INV, is_triangle = p->task == GL_SOLVE_TRIANGULAR;
+    mask failed = is_spoilt(p, fetch_factors(w, p, choices));
+    bool inverts = gl_inverts(p), is_triangle = p->task == GL_SOLVE_TRIANGULAR;
     int n = int(p->n);
+    auto origin_of = [&](int k) { return from_holder(choices[k / G], k) & ORIGIN_MASK; };
     synchronise();
     pad(w, n, n, 1);
     synchronise();
     for (int64_t first = 0; first < p->cols; first += w->width) {
         if (first > 0) fetch(w, w->side, GL_LINALG_B, first), await();
         COLUMNS (k) {
-            whole origin = from_holder(choices[k / G], k) & ORIGIN_MASK;
+            whole origin = p->is_transposed ? k : origin_of(k);
             ROWS (i)
                 x[k][i] =
                     !inverts && k < n ? get(w->side, origin, row(w, i)) : real(origin == row(w, i));
         }
         if (!is_triangle || !p->upper)
             substitute_wide<false>(w, x, n,
-                                   is_triangle ? p->unit_diagonal : p->task != GL_CHO_SOLVE);
-        if (!is_triangle || p->upper) substitute_wide<true>(w, x, n, p->unit_diagonal);
+                                   is_triangle ? p->unit_diagonal
+                                               : p->task != GL_CHO_SOLVE && !p->is_transposed);
+        if (!is_triangle || p->upper)
+            substitute_wide<true>(w, x, n, p->unit_diagonal || p->is_transposed);
         synchronise();
-        COLUMNS (k)
-            ROWS (i) put(inverts ? w->main : w->side, k, row(w, i), unless(failed, x[k][i]));
+        if (p->is_transposed) {
+            COLUMNS (k) {
+                whole place = origin_of(k);
+                ROWS (i) put(w->side, place, row(w, i), x[k][i]);
+            }
+        } else {
+            COLUMNS (k)
+                ROWS (i) put(inverts ? w->main : w->side, k, row(w, i), unless(failed, x[k][i]));
+        }
         if (inverts) break;
         emit(w, w->side, GL_LINALG_OUT, first);
     }

@@ -1,20 +1,19 @@
-/* cuBLAS's GEMM, SYRK, HERK and SYMV. */
+/* cuBLAS's routines, and the decoders of its GEMM, SYRK, HERK and SYMV. */
 #include "dropin/cublas/cublas.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "dropin/cublas/solvers.h"
 #include "dropin/submit.h"
 
+/* A product's flags, besides GL_ILP64. */
 enum {
-    ILP64 = 1,    /* its integers have 64 bits */
     BATCHED = 2,  /* a stride follows each leading dimension, and a count the last of them */
     TYPED = 4,    /* a type follows each matrix */
     COMPUTED = 8, /* a compute type and an algorithm come last */
 };
-
-#define UNKNOWN_TYPES "gemmlet does not have these types"
 
 static bool read_type(cudaDataType type, gl_dtype *dtype) {
     for (int i = 0; i < GL_DTYPE_COUNT; i++) {
@@ -47,7 +46,7 @@ static void read_environment(void) {
     environment.is_batch_invariant = is_on("CUBLAS_BATCH_INVARIANCE_FLAGS");
 }
 
-static const char *check_environment(gl_dtype part) {
+const char *gl_check_cublas_environment(gl_dtype part) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_environment);
     if (environment.is_batch_invariant) return "CUBLAS_BATCH_INVARIANCE_FLAGS is set";
@@ -60,7 +59,7 @@ static const char *check_environment(gl_dtype part) {
 
 const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute,
                                  const cudaDataType types[3], gl_blas_product *product) {
-    const char *unknown = UNKNOWN_TYPES;
+    const char *unknown = GL_UNKNOWN_TYPES;
     gl_dtype in, out;
     call->type = "other";
     if (!read_type(types[0], &in) || types[1] != types[0] || !read_type(types[2], &out))
@@ -69,7 +68,7 @@ const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute
     product->a.dtype = product->b.dtype = in;
     product->c.dtype = product->out.dtype = product->bias.dtype = out;
     gl_dtype part = gl_part_dtype(in);
-    const char *why = check_environment(part);
+    const char *why = gl_check_cublas_environment(part);
     if (why) return why;
     product->precision = environment.default_precision;
     switch (compute) {
@@ -132,15 +131,15 @@ static void *probe(const gl_routine *routine, const gl_object *library) {
     return kept;
 }
 
-static const char *read_handle(const getters *get, cublasHandle_t handle, gl_precision *precision,
-                               cudaStream_t *stream) {
+static const char *read_handle(const getters *get, cublasHandle_t handle, bool has_scalars,
+                               gl_precision *precision, cudaStream_t *stream) {
     cublasPointerMode_t scalars;
     cublasMath_t math;
     int multiprocessors;
     if (!handle || get->stream(handle, stream) || get->pointer_mode(handle, &scalars) ||
         get->math_mode(handle, &math) || get->multiprocessors(handle, &multiprocessors))
         return GL_ILLEGAL;
-    if (scalars != CUBLAS_POINTER_MODE_HOST) return GL_SCALARS_ON_GPU;
+    if (has_scalars && scalars != CUBLAS_POINTER_MODE_HOST) return GL_SCALARS_ON_GPU;
     if (multiprocessors) return "it is limited to some of the multiprocessors";
     switch (math & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) {
     case CUBLAS_DEFAULT_MATH: return 0;
@@ -155,7 +154,7 @@ static const char *read_handle(const getters *get, cublasHandle_t handle, gl_pre
 
 static int64_t next_integer(gl_blas_call *call) {
     intptr_t value = gl_next(&call->arguments);
-    return call->routine->flags & ILP64 ? value : (int32_t)value;
+    return call->routine->flags & GL_ILP64 ? value : (int32_t)value;
 }
 
 static cudaDataType next_matrix(gl_blas_call *call, gl_blas_matrix *x) {
@@ -206,11 +205,11 @@ static gl_verdict handle_product(gl_blas_call *call) {
     const char *why = gl_read_cublas_types(call, compute, types, &product);
     gl_dtype scalars = gl_cublas_scalar_dtype(routine, compute, product.out.dtype);
     if (!why && (flags & (TYPED | COMPUTED)) == TYPED && scalars != routine->dtype)
-        why = UNKNOWN_TYPES;
+        why = GL_UNKNOWN_TYPES;
     if (!gl_apply_options(routine, first, second, &product)) why = GL_ILLEGAL;
     if (!why && algorithm != CUBLAS_GEMM_DEFAULT && algorithm != CUBLAS_GEMM_DEFAULT_TENSOR_OP)
         why = "one of cuBLAS's algorithms was asked for";
-    if (why || (why = read_handle(call->info, handle, &product.precision, &stream)) ||
+    if (why || (why = read_handle(call->info, handle, true, &product.precision, &stream)) ||
         (why = gl_read_cublas_scalars(scalars, alpha, beta, &product)) ||
         (why = gl_make_offer(call, &product, &offer)))
         return gl_pass(why);
@@ -248,7 +247,7 @@ static gl_verdict handle_symv(gl_blas_call *call) {
     const char *why =
         gl_read_cublas_types(call, compute, (cudaDataType[]){type, type, type}, &product);
     if (triangle != CUBLAS_FILL_MODE_LOWER && triangle != CUBLAS_FILL_MODE_UPPER) why = GL_ILLEGAL;
-    if (why || (why = read_handle(call->info, handle, &product.precision, &stream)) ||
+    if (why || (why = read_handle(call->info, handle, true, &product.precision, &stream)) ||
         (why = gl_read_cublas_scalars(call->routine->dtype, alpha, beta, &product)) ||
         (why = gl_make_offer(call, &product, &offer)))
         return gl_pass(why);
@@ -261,16 +260,31 @@ static gl_verdict handle_symv(gl_blas_call *call) {
     return gl_submit_to_gpu(call, &offer);
 }
 
+static const char *read_solver_handle(const gl_blas_call *call, gl_handle_facts *facts) {
+    const char *why = gl_check_cublas_environment(facts->dtype);
+    gl_precision precision = environment.default_precision;
+    if (!why)
+        why = read_handle(call->info, facts->handle, facts->has_scalar, &precision, &facts->stream);
+    facts->allows_tf32 = precision == GL_PRECISION_TF32 && facts->dtype == GL_F32;
+    return why;
+}
+
+static gl_verdict handle_solver(gl_blas_call *call) {
+    return gl_handle_gpu_solver(call, read_solver_handle, CUBLAS_STATUS_EXECUTION_FAILED);
+}
+
 static const gl_decoder product = {probe, .handle = handle_product},
+                        solver = {probe, .handle = handle_solver},
                         symv = {probe, .handle = handle_symv};
 
 /* clang-format off */
 #define BOTH_WIDTHS(name, decoder, dtype, flags, symmetry)                                         \
     {"cublas" name, decoder, dtype, flags, symmetry, false},                                       \
-    {"cublas" name "_64", decoder, dtype, (flags) | ILP64, symmetry, false}
+    {"cublas" name "_64", decoder, dtype, (flags) | GL_ILP64, symmetry, false}
 /* clang-format on */
 #define GEMM(name, dtype, flags) BOTH_WIDTHS(name, &product, dtype, flags, GL_ASYMMETRIC)
 #define UPDATE(name, dtype, symmetry) BOTH_WIDTHS(name, &product, dtype, 0, symmetry)
+#define SOLVER(name, form, width) GL_REAL_ROUTINES("cublas", name, &solver, form, width)
 
 static const gl_routine routines[] = {
     GEMM("Sgemm_v2", GL_F32, 0),
@@ -295,6 +309,15 @@ static const gl_routine routines[] = {
     UPDATE("Zherk_v2", GL_C128, GL_HERMITIAN),
     BOTH_WIDTHS("Ssymv_v2", &symv, GL_F32, 0, GL_ASYMMETRIC),
     BOTH_WIDTHS("Dsymv_v2", &symv, GL_F64, 0, GL_ASYMMETRIC),
+    SOLVER("trsm_v2", TRSM, 0),
+    SOLVER("trsm_v2_64", TRSM, GL_ILP64),
+    SOLVER("trsmBatched", TRSM_BATCHED, 0),
+    SOLVER("trsmBatched_64", TRSM_BATCHED, GL_ILP64),
+    SOLVER("getrfBatched", GETRF_BATCHED, 0),
+    SOLVER("getrsBatched", GETRS_BATCHED, 0),
+    SOLVER("getriBatched", GETRI_BATCHED, 0),
+    SOLVER("matinvBatched", MATINV_BATCHED, 0),
+    SOLVER("geqrfBatched", GEQRF_BATCHED, 0),
     {"cublasLtMatmul", &gl_cublaslt_decoder, .dtype = GL_F32},
     {0},
 };

@@ -17,6 +17,9 @@ static inline gl_dtype gl_cublas_scalar_dtype(const gl_routine *routine,
 
 /* Each of these returns null, or why the call must be passed on. */
 
+/* Of a call in this real type. */
+const char *gl_check_cublas_environment(gl_dtype part);
+
 /* Sets the call's type and the product's types and precision. `types` are those of a, b and out. */
 const char *gl_read_cublas_types(gl_blas_call *call, cublasComputeType_t compute,
                                  const cudaDataType types[3], gl_blas_product *product);

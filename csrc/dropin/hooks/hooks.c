@@ -6,10 +6,9 @@
 #include "core/integer.h"
 
 static const gl_api *const apis[] = {
-    &gl_blas_api,
-    &gl_import_api,
+    &gl_blas_api,   &gl_import_api,
 #ifdef GL_WITH_CUDA
-    &gl_cublas_api,
+    &gl_cublas_api, &gl_cusolver_api, &gl_jacobi_api,
 #endif
 };
 

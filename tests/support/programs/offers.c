@@ -21,8 +21,25 @@ static gl_verdict on_host(const gl_offer *offer) {
     return gl_take("by the mock");
 }
 
+/* Addresses are printed as numbers. */
+static gl_verdict describe(const gl_linalg_problem *p, const void *stream) {
+    printf("task %d of %ld %ldx%ld, %ld, upper %d unit %d transposed %d stream %zu", p->task,
+           p->batch, p->m, p->n, p->cols, p->upper, p->unit_diagonal, p->is_transposed,
+           (size_t)stream);
+    for (int role = 0; role < GL_LINALG_ROLES; role++) {
+        const gl_matrix *x = gl_linalg_operand(p, role);
+        if (x->data)
+            printf("; %c%s %zu %ld %ld %ld", "abovrpi"[role],
+                   gl_in_set(p->listed, role) ? "[]" : "", (size_t)x->data, x->bs, x->rs, x->cs);
+    }
+    printf("\n");
+    (void)fflush(stdout);
+    return gl_take("by the mock");
+}
+
 /* As the real one may, it calls the cuBLASLt that it finds with dlsym. */
 static gl_verdict on_gpu(const gl_offer *offer) {
+    if (offer->linalg) return describe(offer->linalg, offer->stream);
     const char *why = offer->late_check ? offer->late_check(offer->context) : 0;
     if (why) return gl_pass(why);
     void *library = dlopen("libcublasLt.so.mock", RTLD_NOW | RTLD_NOLOAD);

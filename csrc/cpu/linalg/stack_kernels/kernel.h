@@ -61,6 +61,7 @@ INLINE lane magnitude(lane x) { return (lane)((whole)x & ~SIGN_BIT); }
 INLINE lane with_sign(lane x, lane sign) { return pick(SIGN_BIT, sign, x); }
 INLINE divisor divisor_of(lane x) { return x; }
 INLINE lane divide(lane x, divisor d) { return x / d; }
+INLINE lane divide_any(lane x, divisor d) { return x / d; }
 
 INLINE bool any(mask m) {
     integer bits = 0;
@@ -132,8 +133,6 @@ INLINE void scatter(tile t, whole i, whole j, lane x) {
 
 #include "algo/small/small.h"
 
-#include "cpu/linalg/stack_kernels/reflectors.h"
-
 /* `side` is that of square matrices, as a constant; or else 0. */
 INLINE group group_at(const gl_linalg_problem *p, int64_t first, int64_t end, lane *memory,
                       int side) {
@@ -168,13 +167,7 @@ OUTLINE void reflect(const gl_linalg_problem *p, int64_t first, int64_t end, lan
         switch (p->task) {
         case GL_EIGH: eigh(&w, p); break;
         case GL_SVD: svd(&w, p); break;
-        default:
-            if (p->part == GL_TO_REFLECTORS)
-                qr_to_reflectors(&w, p);
-            else if (p->part == GL_FROM_REFLECTORS)
-                q_from_reflectors(&w, p);
-            else
-                qr(&w, p);
+        default: any_qr(&w, p);
         }
     }
 }
