@@ -162,7 +162,9 @@ def main() -> int:
     if device == "cuda" and len(gl.devices()) == 1:
         parser.error("there is no GPU; try --device cpu")
     torch.manual_seed(0)
-    clock = EventClock(torch) if device == "cuda" else functools.partial(wall_clock, finish=int)
+    clock = functools.partial(wall_clock, finish=int)
+    if device == "cuda":  # the flush must outlast the host's work for both passes
+        clock = EventClock(torch, flush_bytes=8 << 30)
 
     print(f"float32 attention on {gl.device_info(device).name}")
     print(f"{'':36} forward ms  speed   both ms  speed    error  PyTorch's")

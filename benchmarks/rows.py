@@ -282,6 +282,8 @@ def searches() -> Iterator[Row]:
     yield search(*usual, 10, metric="dot").bar(PyTorch=10)
     yield search(*usual, 10, metric="cosine").bar(PyTorch=10)
     yield search(*usual, 10, from_host=True).bar(PyTorch=3)
+    yield search(3000, 2500, 64, 400).bar(PyTorch=1)
+    yield search(1000, 100_000, 128, 5000).bar(PyTorch=1)
     yield growth(10_000, 10 * MILLION, 128, 10).bar(tenths=0.9)
 
 

@@ -175,10 +175,11 @@ bool gl_dtype_of(const PyArray_Descr *descr, gl_dtype *dtype) {
 }
 
 int gl_refuse_dtype(const char *name, PyObject *type) {
-    return GL_RAISE(PyExc_TypeError,
-                    "%s is %S, but gemmlet takes float16, bfloat16, float32, float64, complex64 or "
-                    "complex128 (and, outside products, int32, int64 or bool); cast it first",
-                    name, type);
+    return GL_RAISE(
+        PyExc_TypeError,
+        "%s is %S, but gemmlet takes float16, bfloat16, float32, float64, complex64 or "
+        "complex128 (and, outside products, uint8, int8, int32, int64 or bool); cast it first",
+        name, type);
 }
 
 static bool is_dtype_name(PyObject *value, gl_dtype *dtype) {

@@ -22,6 +22,8 @@ static inline gl_dtype_codes gl_codes_of(gl_dtype t) {
     case GL_C64: return (gl_dtype_codes){NPY_CFLOAT, DL_COMPLEX, "<c8"};
     case GL_C128: return (gl_dtype_codes){NPY_CDOUBLE, DL_COMPLEX, "<c16"};
     case GL_BOOL: return (gl_dtype_codes){NPY_BOOL, DL_BOOL, "|b1"};
+    case GL_U8: return (gl_dtype_codes){NPY_UINT8, DL_UINT, "|u1"};
+    case GL_I8: return (gl_dtype_codes){NPY_INT8, DL_INT, "|i1"};
     }
     __builtin_unreachable();
 }

@@ -82,12 +82,14 @@ static const char nearest_help[] =
     "(k,) for a 1-D query, best first. Equal scores go by index, and NaN comes last. Scores\n"
     "are float32, or float64 if an input is. Indices are int64, or int32 for JAX without\n"
     "64-bit types.\n\n"
-    "k\n    From 1 to 1024, and at most n.\n"
+    "k\n    From 1 to n.\n"
     "metric\n    'l2' is the squared distance, smallest first. 'dot' and 'cosine' put the "
     "largest\n"
     "    first; the cosine with a vector of zeros is 0.\n"
     "kernel\n    'auto' or 'reference'.\n\n"
-    "Inputs are real float arrays. Kinds of array, `device` and `stream` are as for gemm.";
+    "Inputs are real floats, uint8 or int8. Distances and dot products of bytes are exact:\n"
+    "they are float64 if d is too long for float32. Kinds of array, `device` and `stream` are as "
+    "for gemm.";
 
 #define ATTENTION_KEYWORDS                                                                         \
     "*, mask=None, causal=False, scale=None, device=None, stream=None, kernel='auto')\n--\n\n"
@@ -115,7 +117,8 @@ static const char attention_backward_help[] =
 
 static const char convert_help[] =
     "convert(x, dtype, *, out=None, device=None, stream=None)\n--\n\n"
-    "x in another float or complex type (not complex as real), or int32 as int64.\n\n"
+    "x in another float or complex type (not complex as real); uint8 or int8 as a\n"
+    "real float type; or int32 as int64.\n\n"
     "Rounds once, to nearest even; keeps subnormals, signed zeros and NaN; overflows to\n"
     "infinity." PLACEMENT_HELP;
 

@@ -1,5 +1,5 @@
-/* The traits of each element type. The integer types serve `convert` and `Tensor`, and as indices.
- * bool serves masks, and can only be copied.
+/* The traits of each element type. The integer types serve `convert` and `Tensor`, the wide ones as
+ * indices, and the bytes searches. bool serves masks, and can only be copied.
  *
  * Code that treats types one by one must not compile once it lacks one. So it is either a switch
  * with no default, for which the build has -Werror=switch, or it has a GL_ASSERT_CASES. */
@@ -26,7 +26,9 @@ typedef enum { GL_FLOATING, GL_COMPLEX, GL_INTEGER, GL_LOGICAL } gl_dtype_kind;
     ROW(GL_I64, "int64", 8, GL_INTEGER, 63, 0)                                                     \
     ROW(GL_C64, "complex64", 8, GL_COMPLEX, 24, 8)                                                 \
     ROW(GL_C128, "complex128", 16, GL_COMPLEX, 53, 11)                                             \
-    ROW(GL_BOOL, "bool", 1, GL_LOGICAL, 1, 0)
+    ROW(GL_BOOL, "bool", 1, GL_LOGICAL, 1, 0)                                                      \
+    ROW(GL_U8, "uint8", 1, GL_INTEGER, 8, 0)                                                       \
+    ROW(GL_I8, "int8", 1, GL_INTEGER, 7, 0)
 
 typedef struct {
     const char *name;
@@ -91,6 +93,7 @@ GL_INLINE int64_t gl_dtype_size(gl_dtype t) {
 
 GL_INLINE bool gl_dtype_is_float(gl_dtype t) { return GL_FLOAT_DTYPES >> t & 1; }
 GL_INLINE bool gl_dtype_is_half(gl_dtype t) { return GL_HALF_DTYPES >> t & 1; }
+GL_INLINE bool gl_dtype_is_byte(gl_dtype t) { return t == GL_U8 || t == GL_I8; }
 GL_INLINE bool gl_dtype_is_complex(gl_dtype t) { return GL_COMPLEX_DTYPES >> t & 1; }
 
 /* Whether products take it. */

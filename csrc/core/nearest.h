@@ -4,18 +4,17 @@
 #include "core/problem.h"
 
 enum { GL_QUERIES, GL_POINTS, GL_SCORES, GL_INDICES }; /* its operands */
-enum { GL_MOST_NEIGHBOURS = 1024 };
 
 /* A score is never computed in parts: a vector must fit in scratch, and its sum in one launch. */
 #define GL_MOST_COLUMNS ((int64_t)1 << 31)
 
 /* Row i of the results gets the k best points for query i, best first. Equal scores go by index,
  * and NaN comes last. All four are plain (core/tensor.h), and the results overlap nothing.
- * q > 0, 0 <= d <= GL_MOST_COLUMNS and 1 <= k <= GL_MOST_NEIGHBOURS. */
+ * q > 0, 0 <= d <= GL_MOST_COLUMNS and k > 0. */
 typedef struct {
     int64_t q, n, d, k;
-    gl_matrix queries, points; /* q x d and n x d, of real float types that may differ */
-    gl_matrix scores;          /* q x k, of gl_sum_dtype of those two */
+    gl_matrix queries, points; /* q x d and n x d, of real float types or bytes, which may differ */
+    gl_matrix scores;          /* q x k, of float32 or float64, which holds both of those */
     gl_matrix indices;         /* q x k, of int64 or, if that holds them all, int32 */
     gl_metric metric;
     /* The index of the first point: 0 in a call, where k <= n. If the problem is part of one, the

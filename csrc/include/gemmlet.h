@@ -31,9 +31,9 @@ const char *gl_error_message(void);
 
 /* Arrays. */
 
-/* The integer types serve gl_convert, and as indices. A complex element is its real part, then its
- * imaginary part: two floats in GL_C64, and two doubles in GL_C128. GL_BOOL is for masks: a byte,
- * which is true unless it is 0. */
+/* The integer types serve gl_convert, the wide ones as indices, and the bytes gl_nearest. A complex
+ * element is its real part, then its imaginary part: two floats in GL_C64, and two doubles in
+ * GL_C128. GL_BOOL is for masks: a byte, which is true unless it is 0. */
 typedef enum gl_dtype {
     GL_F32,
     GL_F64,
@@ -43,7 +43,9 @@ typedef enum gl_dtype {
     GL_I64,
     GL_C64,
     GL_C128,
-    GL_BOOL
+    GL_BOOL,
+    GL_U8,
+    GL_I8
 } gl_dtype;
 
 typedef enum gl_layout {
@@ -188,14 +190,15 @@ gl_status gl_symv(double alpha, const gl_array *a, const gl_array *x, double bet
                   const gl_array *y, const gl_array *out, const gl_options *options);
 
 /* For each row of queries (q, d), the k best rows of points (n, d), best first. Equal scores go by
- * index, and NaN comes last. k is at most n and 1024. Both results are (q, k), or (k) for a query
- * (d). They must be on one device, and overlap nothing. scores is GL_F64 if an input is, and
- * otherwise GL_F32; indices is GL_I64 or GL_I32. */
+ * index, and NaN comes last. k is at most n. Both results are (q, k), or (k) for a query
+ * (d). They must be on one device, and overlap nothing. scores is GL_F64 if an input is, or if both
+ * are bytes and a distance or dot product of d of them could pass 2^24. Otherwise it is GL_F32.
+ * indices is GL_I64 or GL_I32. */
 gl_status gl_nearest(gl_metric metric, const gl_array *queries, const gl_array *points, int64_t k,
                      const gl_array *scores, const gl_array *indices, const gl_options *options);
 
 /* out = x, from a float type to a float or complex one (rounding to nearest even), between complex
- * types, from int32 to int64, or within one type. */
+ * types, from int32 to int64, from a byte to a float type, or within one type. */
 gl_status gl_convert(const gl_array *x, const gl_array *out, const gl_options *options);
 
 /* Solves and factorisations, in GL_F32 or GL_F64. Shapes follow numpy.linalg, so leading axes make

@@ -18,10 +18,13 @@ static gl_status check(gl_request *r) {
                        "converting %s to %s would lose the imaginary parts; convert the real parts "
                        "instead, which for a gl.Tensor are x.numpy().real",
                        gl_dtype_name(from), gl_dtype_name(to));
-    if (!(gl_dtype_is_inexact(from) && gl_dtype_is_inexact(to)) && !gl_dtype_holds(to, from))
+    bool can = gl_dtype_is_inexact(from) ? gl_dtype_is_inexact(to)
+               : gl_dtype_is_byte(from)  ? to == from || gl_dtype_is_float(to)
+                                         : gl_dtype_holds(to, from);
+    if (!can)
         return GL_FAIL(GL_BAD_TYPE,
                        "cannot convert %s to %s; convert goes between float types, real or "
-                       "complex, and from int32 to int64",
+                       "complex, from uint8 or int8 to a real float type, and from int32 to int64",
                        gl_dtype_name(from), gl_dtype_name(to));
     return gl_check_typed_result(r, OUT, *asked, to, x->ndim, x->shape);
 }

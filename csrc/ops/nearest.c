@@ -29,9 +29,9 @@ static const gl_option_spec own_options[] = {
 static gl_status check_inputs(const gl_request *r, int64_t k) {
     const gl_tensor *queries = r->operands[GL_QUERIES], *points = r->operands[GL_POINTS];
     for (int i = GL_QUERIES; i <= GL_POINTS; i++)
-        if (!gl_dtype_is_float(r->operands[i]->dtype))
+        if (!gl_dtype_is_float(r->operands[i]->dtype) && !gl_dtype_is_byte(r->operands[i]->dtype))
             return GL_FAIL(GL_BAD_TYPE,
-                           "%s is %s, but nearest takes real float arrays; cast it first",
+                           "%s is %s, but nearest takes real floats, uint8 or int8; cast it first",
                            operands[i].name, gl_dtype_name(r->operands[i]->dtype));
     if ((queries->ndim != 1 && queries->ndim != 2) || points->ndim != 2 ||
         queries->shape[queries->ndim - 1] != points->shape[1])
@@ -43,9 +43,7 @@ static gl_status check_inputs(const gl_request *r, int64_t k) {
         return GL_FAIL(GL_BAD_VALUE,
                        "d is %" PRId64 ", but nearest takes at most %" PRId64 " columns",
                        points->shape[1], GL_MOST_COLUMNS);
-    if (k < 1 || k > GL_MOST_NEIGHBOURS)
-        return GL_FAIL(GL_BAD_VALUE, "k is %" PRId64 ", but must be from 1 to %d", k,
-                       GL_MOST_NEIGHBOURS);
+    if (k < 1) return GL_FAIL(GL_BAD_VALUE, "k is %" PRId64 ", but must be at least 1", k);
     if (k > points->shape[0])
         return GL_FAIL(GL_BAD_VALUE, "k is %" PRId64 ", but there are only %" PRId64 " points", k,
                        points->shape[0]);
@@ -72,11 +70,22 @@ static gl_status check_given_results(const gl_request *r, gl_dtype score_dtype) 
     return GL_OK;
 }
 
+/* Sums of bytes are exact, so they are in float64 if they could pass 2^24. */
+static gl_dtype dtype_of_scores(gl_dtype a, gl_dtype b, int64_t d, gl_metric metric) {
+    if (!gl_dtype_is_byte(a) || !gl_dtype_is_byte(b) || metric == GL_COSINE)
+        return gl_sum_dtype(a, b);
+    int64_t gap = a == b ? 255 : 255 + 128;
+    int64_t term =
+        metric == GL_L2 ? gap * gap : (a == GL_U8 ? 255LL : 128) * (b == GL_U8 ? 255 : 128);
+    return d * term > 1 << 24 ? GL_F64 : GL_F32;
+}
+
 static gl_status check(gl_request *r) {
     const search_options *o = r->options;
     GL_TRY(check_inputs(r, o->k));
     const gl_tensor *queries = r->operands[GL_QUERIES], *points = r->operands[GL_POINTS];
-    gl_dtype score_dtype = gl_sum_dtype(queries->dtype, points->dtype);
+    gl_dtype score_dtype =
+        dtype_of_scores(queries->dtype, points->dtype, points->shape[1], o->metric);
     int ndim = queries->ndim;
     const int64_t matrix[] = {queries->shape[0], o->k}, *shape = matrix + 2 - ndim;
     GL_TRY(gl_check_result(r, GL_SCORES, score_dtype, ndim, shape));

@@ -144,8 +144,9 @@ def nearest(
     if math.isnan(queries.size + points.size):
         raise ValueError("the lengths of some chunks are unknown: call compute_chunk_sizes()")
     # This refuses bad shapes, types and options before any task.
-    stand_ins = (np.broadcast_to(np.empty((), x.dtype), x.shape) for x in (queries, points))
-    gl.explain(gl.nearest, *stand_ins, k, metric=metric, device="cpu")
+    rows, columns = (np.broadcast_to(np.empty((), x.dtype), x.shape) for x in (queries, points))
+    gl.explain(gl.nearest, rows, columns, k, metric=metric, device="cpu")
+    dtype = gl.nearest(np.atleast_2d(rows)[:0], columns, metric=metric, device="cpu")[0].dtype
     k = operator.index(k)
 
     firsts = np.cumsum((0, *points.chunks[0][:-1]))
@@ -170,4 +171,4 @@ def nearest(
     if queries.ndim == 1:
         pairs = pairs[0]
     scores, indices = pairs[..., 0], pairs[..., 1]
-    return scores.astype(_sum_dtype(queries.dtype, points.dtype)), indices.astype("int64")
+    return scores.astype(dtype), indices.astype("int64")

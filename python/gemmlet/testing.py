@@ -149,9 +149,13 @@ def assert_nearest_close(
     __tracebackhide__ = True
     _check_keywords(ignored)
     check_choice("metric", metric, METRICS)
-    queries, points, k = _to_host(queries), _to_host(points), operator.index(k)
-    if "c" in (queries.dtype.kind, points.dtype.kind):
-        raise TypeError("queries and points must be real")
+    queries, points = (gemmlet.asarray(_detached(x)).numpy() for x in (queries, points))
+    k = operator.index(k)
+    if any(
+        x.dtype.kind == "c" or x.dtype.name not in (*DTYPES, "uint8", "int8")
+        for x in (queries, points)
+    ):
+        raise TypeError("queries and points must be real floats, uint8 or int8")
     if queries.ndim > 2 or points.ndim != 2 or queries.shape[-1:] != points.shape[1:]:
         raise ValueError(
             "queries must have shape (q, d) or (d,), and points (n, d), "

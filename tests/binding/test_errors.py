@@ -153,7 +153,14 @@ def test_what_has_no_complex_form(device):
 
 
 def test_types_that_no_operation_gives():
-    for source, dtype in [("float32", "int32"), ("int64", "int32"), ("float32", "uint8")]:
+    for source, dtype in [
+        ("float32", "int32"),
+        ("int64", "int32"),
+        ("float32", "uint8"),
+        ("uint8", "int8"),
+        ("int8", "int32"),
+        ("uint8", "complex64"),
+    ]:
         with pytest.raises(TypeError, match=dtype):
             gl.convert(ones(3, dtype=source), dtype)
     for keywords in ({"out_dtype": "int32"}, {"out": ones(2, 2, dtype="int32")}):

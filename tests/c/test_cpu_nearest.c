@@ -266,10 +266,12 @@ static void check_endless(int64_t q) {
     CHECK(time(NULL) - start < 30);
     gl_set_caller(before);
 
-    p.q = q << 30, p.k = GL_MOST_NEIGHBOURS;
+    p.q = q << 30, p.k = 1024;
     CHECK(gl_plan_cpu_nearest(&p, NULL).workspace_bytes < 3 * (3 << 20));
     CHECK(strcmp(gl_plan_cpu_nearest(&p, NULL).kernel, "filter") == 0);
     CHECK(strcmp(gl_plan_cpu_nearest(&p, "reference").kernel, "reference") == 0);
+    p.n = 1 << 24, p.k = 1 << 20;
+    CHECK(gl_plan_cpu_nearest(&p, NULL).workspace_bytes < 3LL * (40 << 20));
 }
 
 int main(void) {

@@ -32,7 +32,9 @@ static void test_routes(void) {
     CHECK(takes("exhaustive", search(GL_F32, 16, 1000000, 768, 10), hopper));
     CHECK(takes("exhaustive", search(GL_F32, 10000, 1000000, 2, 10), hopper));
     CHECK(takes("filter", search(GL_F32, 10000, 1000000, 3, 10), hopper));
-    CHECK(takes("reference", search(GL_F32, 10000, 100, 128, 100), hopper));
+    CHECK(takes("reference", search(GL_F32, 10000, 100, 128, 20), hopper));
+    CHECK(takes("sort", search(GL_F32, 3000, 2500, 64, 400), hopper));
+    CHECK(takes("sort", search(GL_F32, 1000, 100000000, 64, 10000000), hopper));
 
     gl_gpu full = hopper;
     full.memory_limit = 0;
@@ -60,6 +62,7 @@ static void check_panel(const gl_nearest_panel *x, const gl_nearest_plan *plan, 
                  {x->packed_queries, rows * width * 2},
                  {x->query_terms, rows * 12},
                  {x->minima, x->p.q * gl_max(bins * 8, gl_runs_of(x) * size)},
+                 {x->sorted, gl_sorting_room(x->p.k) * 2 * GL_ITEM_BYTES * x->sorters},
                  {x->ambiguous.count, 8},
                  {x->ambiguous.rows, x->p.q * 4},
                  {x->unfiltered.rows, x->p.q * 4}};
@@ -80,19 +83,21 @@ static int64_t random_length(int bits) {
 }
 
 static void test_any_search_fits(void) {
-    static const char *const kernels[] = {0, 0, "filter", "exhaustive", "reference"};
+    static const char *const kernels[] = {0, 0, "filter", "exhaustive", "reference", "sort"};
     for (int trial = 0; trial < 3000; trial++) {
-        int64_t n = random_length(33), k = gl_min(n, random_length(10));
+        int64_t n = random_length(33), k = gl_min(n, random_length(trial % 4 ? 10 : 16));
         gl_nearest_problem p = search(random_type(), random_length(26), n, random_length(9) - 1, k);
         p.metric = (gl_metric)random_below(3);
-        gl_gpu_job job = {*cards[random_below(CARD_COUNT)], kernels[random_below(5)],
+        gl_gpu_job job = {*cards[random_below(CARD_COUNT)],
+                          k > GL_MOST_RANKED ? 0 : kernels[random_below(6)],
                           (gl_operand_set)random_below(4)};
         if (job.on_host == 3) job.on_host |= 1 << GL_INDICES;
         job.gpu.memory_limit = random_length(33) - 1;
         gl_nearest_tiling t;
         gl_summary summary;
         if (gl_plan_nearest_tiling(&p, &job, &t, &summary) != GL_OK) {
-            CHECK((job.on_host || job.kernel) && job.gpu.memory_limit < 4 << 20);
+            CHECK(job.on_host || job.kernel || k > GL_MOST_RANKED);
+            CHECK(job.gpu.memory_limit < (4 << 20) + (k > GL_MOST_RANKED) * k * 512);
             continue;
         }
         CHECK(summary.workspace_bytes == t.bytes && t.bytes <= job.gpu.memory_limit);

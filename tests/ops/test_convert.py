@@ -10,7 +10,8 @@ import gemmlet as gl
 from support.operands import FLOATS, Operand, assert_equal, bits, exact, fetch, integers, put
 
 FRACTION_BITS = {"float16": 10, "bfloat16": 7}
-PAIRS = [*product(FLOATS, repeat=2), ("int32", "int64")]
+PAIRS = [*product(FLOATS, repeat=2), ("int32", "int64"), ("int8", "int8")]
+PAIRS += [("int8", dtype) for dtype in FLOATS]
 
 
 @functools.cache
@@ -70,6 +71,13 @@ def test_all_65536_values(backend, source, dtype):
     convert_every_way(codes.view(source), decode(codes, source), dtype, backend)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("source", ["uint8", "int8"])
+def test_all_bytes(backend, source, dtype):
+    values = np.arange(4099).astype(source)
+    convert_every_way(values, values.astype("f8"), dtype, backend)
+
+
 @pytest.mark.parametrize("dtype", FRACTION_BITS)
 @pytest.mark.parametrize("source", ["float32", "float64"])
 def test_every_rounding_boundary(backend, source, dtype):
@@ -122,7 +130,7 @@ def test_int32_to_int64(backend):
 def check_layouts(device, shape, types, layouts=("", ""), shifts=(0, 0)):
     values = np.random.default_rng(0).integers(-256, 257, shape).astype(types[0])
     source = Operand(values, device, layouts[0], shifts[0])
-    out = Operand(np.full(shape, 999, types[1]), device, layouts[1], shifts[1])
+    out = Operand(np.full(shape, 999).astype(types[1]), device, layouts[1], shifts[1])
     assert gl.convert(source.array, types[1], out=out.array, device=device) is out.array
     assert_equal(out.read(), values)
 

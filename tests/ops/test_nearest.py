@@ -22,6 +22,7 @@ from support.searches import (
     Trial,
     assert_none,
     disagreements,
+    kernels_for,
 )
 from support.targets import CPU_BACKENDS, examples, param
 
@@ -35,7 +36,7 @@ def by_every_kernel(device, queries, points, k, metric="l2"):
         kernel: [
             fetch(x) for x in gl.nearest(*arrays, k, metric=metric, device=device, kernel=kernel)
         ]
-        for kernel in SEARCH_KERNELS[device]
+        for kernel in kernels_for(device, k)
     }
 
 
@@ -90,7 +91,7 @@ def searches(draw):
         q=draw(st.integers(1, 20) | st.integers(1, 140)),
         n=n,
         d=draw(st.integers(0, 9) | st.integers(10, 80)),
-        k=draw(st.integers(1, min(n, 12)) | st.integers(1, min(n, 1024))),
+        k=draw(st.integers(1, min(n, 12)) | st.integers(1, n)),
         metric=draw(st.sampled_from(METRICS)),
         kind=draw(st.sampled_from(list(KINDS))),
         dtype=draw(st.just("float32") | st.sampled_from(FLOATS)),
@@ -172,6 +173,16 @@ def test_host_arrays_of_any_kind(device):
     expected = gl.nearest(put(queries, device), put(points, device), 5, device=device)
     for make in WRITABLE_KINDS.values():
         assert_identical(gl.nearest(make(queries), make(points), 5, device=device), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_bytes_are_searched_where_they_lie(device, dtype):
+    queries, points = point_set("bytes", 7, 30_000, 300, dtype)
+    arrays = [gl.asarray(x, device=device) for x in (queries, points)]
+    assert gl.explain(gl.nearest, *arrays, 3, device=device).workspace_bytes < points.nbytes
+    result = gl.nearest(*arrays, 3, device=device)
+    assert_identical(result, sorted_in_float64(queries, points, 3))
+    gl.testing.assert_nearest_close([x.numpy()[:2] for x in result], queries[:2], points, 3)
 
 
 def test_overlapping_rows(device):
@@ -259,6 +270,22 @@ def test_a_vast_point_displaces_one_from_an_earlier_panel(memory_limit, kernel, 
     arrays = put(queries, "cuda"), put(points, "cuda")
     indices = gl.nearest(*arrays, k, metric="dot", kernel=kernel)[1].numpy()
     assert (indices == [len(points) - 7, 7][:k]).all()
+
+
+@pytest.mark.gpu
+def test_many_neighbours_in_panels_and_tiles(memory_limit):
+    values = point_set("bytes", 40, 400_000, 12, "uint8")
+    there, k = [put(x, "cuda") for x in values], 6000
+    expected = sorted_in_float64(*values, k)
+    for limit, arrays in product([None, 5 * MIB, 3 * MIB], [there, values]):
+        memory_limit(limit)
+        for x, y in zip(gl.nearest(*arrays, k, device="cuda"), expected, strict=True):
+            assert_equal(x, y)
+    with pytest.raises(ValueError, match="a k of at most 1024"):
+        gl.nearest(*there, k, kernel="filter")
+    memory_limit(100_000)
+    with pytest.raises(MemoryError):
+        gl.nearest(*there, k)
 
 
 def test_a_memory_map(device, request, tmp_path):

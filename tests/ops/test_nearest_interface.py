@@ -37,6 +37,8 @@ def assert_found(found, queries=QUERIES, points=POINTS, metric="l2", types=("flo
         ((6,), "float64", "l2", "handle"),
         ((0, 6), "float32", "dot", None),
         ((9, 0), "float32", "l2", None),
+        ((9, 6), "uint8", "l2", None),
+        ((9, 6), "int8", "dot", None),
     ],
 )
 def test_every_caller_gets_its_own_kind(caller, shape, dtype, metric, stream):
@@ -130,9 +132,8 @@ def test_defaults_and_keywords():
         (ValueError, r"\(\) and \(300, 6\)", {"queries": QUERIES[0, 0, ...]}),
         (ValueError, r"\(1, 9, 6\) and", {"queries": QUERIES[None]}),
         (ValueError, r"and \(6,\)", {"points": POINTS[0]}),
-        (ValueError, "k is 0, but must be from 1 to 1024", {"k": 0}),
+        (ValueError, "k is 0, but must be at least 1", {"k": 0}),
         (ValueError, "k is -1,", {"k": -1}),
-        (ValueError, "k is 1025,.*1024", {"k": 1025, "points": integers((2000, 6))}),
         (ValueError, "cannot fit", {"k": 2**70}),
         (ValueError, "k is 301, but there are only 300 points", {"k": 301}),
         (ValueError, "only 0 points", {"queries": QUERIES[:0], "points": POINTS[:0]}),
@@ -143,7 +144,7 @@ def test_defaults_and_keywords():
         (TypeError, "k must be an integer, not 'l2'", {"k": "l2"}),
         (TypeError, "queries is complex64.*real", {"queries": QUERIES.astype("c8")}),
         (TypeError, "points is int64.*cast", {"points": POINTS.astype("i8")}),
-        (TypeError, "points is uint8.*cast", {"points": POINTS.astype("u1")}),
+        (TypeError, "points is uint16.*cast", {"points": POINTS.astype("u2")}),
         (TypeError, "points must be an array", {"points": None}),
         (TypeError, "unexpected keyword argument 'out'", {"out": QUERIES}),
     ],

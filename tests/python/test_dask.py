@@ -165,6 +165,8 @@ def test_a_search_by_cosine():
         ((2, 6), ml_dtypes.bfloat16, "float16"),
         ((0, 6), "float32", "float64"),
         ((2, 0), "float64", "float32"),
+        ((2, 6), "uint8", "int8"),
+        ((2, 300), "uint8", "uint8"),
     ],
 )
 def test_a_search_has_the_shapes_and_types_of_nearest(shape, query_type, point_type):

@@ -16,6 +16,12 @@ class Truth(Judge):
         count = TERMS // (len(points) * (d + 16)) // (4 if is_double else 1)
         rows = np.linspace(0, q - 1, min(q, max(count, 2))).round()
         super().__init__(queries, points, metric, rows, exact=exact, by_index=True)
+        if queries.itemsize == points.itemsize == 1 and metric != "cosine":
+            a, b = (
+                np.array([np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]) for x in (queries, points)
+            )
+            terms = np.subtract.outer(a, b) ** 2 if metric == "l2" else abs(np.outer(a, b))
+            is_double = d * terms.max() > 2**24
         self.types = np.float64 if is_double else np.float32, np.int64
 
     def check(self, result, k):

@@ -184,7 +184,21 @@ HARD_KINDS = {
 KINDS = {"normal": Draw.normal, "integers": Draw.integers, **HARD_KINDS}
 
 
+def _bytes(rng, shape, dtype):
+    """Some rows lie at an end of the range, which makes the largest sums. Floats get int8's."""
+    ends = np.iinfo("uint8" if dtype == "uint8" else "int8")
+    is_random = rng.random(shape) < rng.choice([0, 0.1, 1], (shape[0], 1))
+    values = (
+        rng.integers(ends.min, ends.max + 1, shape),
+        rng.choice([ends.min, ends.max], (shape[0], 1)),
+    )
+    return np.where(is_random, *values).astype(dtype)
+
+
 @np.errstate(all="ignore")  # what a type cannot hold becomes infinite or zero
 def point_set(kind, q, n, d, dtype="float32", query_dtype=None, seed=0):
+    if kind == "bytes":
+        rng = np.random.default_rng([seed, q, n, d])
+        return _bytes(rng, (q, d), query_dtype or dtype), _bytes(rng, (n, d), dtype)
     rows = KINDS[kind](Draw(q, n, d, dtype, [seed, q, n, d]))
     return rows[:q].astype(query_dtype or dtype), rows[q:].astype(dtype)

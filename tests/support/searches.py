@@ -15,8 +15,13 @@ from support.point_sets import HARD_KINDS, point_set
 # The others must give the bits of the first.
 SEARCH_KERNELS = {
     "cpu": ("reference", "filter", "auto"),
-    "cuda": ("reference", "exhaustive", "portable_filter", "filter", "auto"),
+    "cuda": ("reference", "exhaustive", "portable_filter", "filter", "sort", "auto"),
 }
+BYTES = "uint8", "int8"
+
+
+def kernels_for(device, k):
+    return ("sort", "auto") if device == "cuda" and k > 1024 else SEARCH_KERNELS[device]
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Trial:
 
     @cached_property
     def truth(self):
-        exact = self.search.kind == "integers" and self.search.metric != "cosine"
+        exact = self.search.kind in ("integers", "bytes") and self.search.metric != "cosine"
         return Truth(*self.values, self.search.metric, exact)
 
     def faults(self, device):
@@ -86,7 +91,7 @@ class Trial:
         placed = [
             _placed(x, device, layout) for x, layout in zip(self.values, self.layouts, strict=True)
         ]
-        calls = {kernel: ([x for _, x in placed], kernel) for kernel in SEARCH_KERNELS[device]}
+        calls = {kernel: ([x for _, x in placed], kernel) for kernel in kernels_for(device, s.k)}
         if any(self.layouts):
             calls["auto, on host copies"] = [np.ascontiguousarray(x) for x in self.values], "auto"
 
@@ -144,6 +149,23 @@ def _types():
         yield from _varied([(130, 400, 24, 1), (3, 1100, 67, 40)], dtype=dtype)
 
 
+def _bytes():
+    """The longest sums that float32 holds, and the next; and every way of loading."""
+    for dtypes, metric, d in [
+        (("uint8", "uint8"), "l2", 258),
+        (("uint8", "int8"), "l2", 114),
+        (("uint8", "uint8"), "dot", 258),
+        (("int8", "int8"), "dot", 1024),
+        (("int8", "uint8"), "dot", 514),
+    ]:
+        yield from (Search(9, 300, x, 7, metric, "bytes", *dtypes) for x in (d, d + 1, 2051))
+    for dtype, other, metric in product(BYTES, BYTES + tuple(FLOATS), METRICS):
+        yield Search(20, 400, 24, 5, metric, "bytes", dtype, other)
+        yield Search(5, 200, 13, 40, metric, "bytes", other, dtype)
+    for layout, dtype in zip(LAYOUTS, cycle(BYTES)):
+        yield Search(40, 300, 36, 3, "l2", "bytes", dtype, queries=layout, points=layout)
+
+
 LAYOUTS = ["col", "col padded", "col shifted", "padded", "aligned", "shifted", "aligned shifted"]
 LAYOUTS += ["strided", "reversed", "col reversed", "upside_down", "same_rows", "same_cols"]
 
@@ -189,6 +211,14 @@ SEARCHES = {
             (130, 1025, 3, 1024),
         ]
     ),
+    "many neighbours": [
+        *_varied(
+            [(3, 1025, 4, 1025), (700, 1100, 3, 1090), (9, 9000, 7, 2500), (2, 70_001, 5, 33_000)]
+        ),
+        *(Search(4, 5000, 6, 1500, kind=kind) for kind in ("all ties", "mostly NaN", "best last")),
+        Search(4, 5000, 6, 1500, "cosine", dtype="float64"),
+    ],
+    "bytes": _bytes(),
     "lopsided": _varied(
         [(1, 70_001, 8, 1), (2, 40_000, 16, 1024), (20_001, 20, 8, 1), (9000, 70, 3, 5)]
     ),

@@ -32,6 +32,8 @@ static double element(const gl_matrix *x, int64_t index, int64_t i, int64_t j, i
     case GL_C128: value = ((double *)x->data)[2 * at + part]; break;
     case GL_I32:
     case GL_I64:
+    case GL_U8:
+    case GL_I8:
     case GL_BOOL: __builtin_unreachable();
     }
     return part && x->conj ? -value : value;

@@ -19,6 +19,7 @@ enum {
     AMPLE_QUERIES = 128,  /* in a block, to repay its pass over the points */
     AMPLE_POINTS = 256,   /* for each thread and neighbour, to repay filling heaps of its own */
     BLOCK_BYTES = 2 << 20,
+    MOST_BLOCK_BYTES = 32 << 20, /* for which a block is cut below the filter's width */
     SHORT_STEP = 4 * GL_CPU_TILE_ROWS,
     LONG_STEP = 16 * GL_CPU_TILE_ROWS, /* where each step fetches the panels from further away */
     DIRECT_STEP = 256,
@@ -79,7 +80,8 @@ static work plan(const gl_nearest_problem *problem, const char *kernel) {
     s->filtered = !w.reason;
     if (s->filtered) w.reason = "a product rules out most points, and the rest are scored";
 
-    int64_t size = gl_dtype_size(p->scores.dtype), row = p->d * size;
+    s->sum = gl_sum_dtype(p->queries.dtype, p->points.dtype);
+    int64_t size = gl_dtype_size(s->sum), row = p->d * size;
     s->step = !s->filtered              ? gl_min(DIRECT_STEP, DIRECT_STEP_BYTES / row / 4 * 4 + 4)
               : p->d > GL_FILTER_STEP_D ? LONG_STEP
                                         : SHORT_STEP;
@@ -95,8 +97,9 @@ static work plan(const gl_nearest_problem *problem, const char *kernel) {
                   share < (ample_points ? AMPLE_QUERIES : gl_max(unit / 2, 1));
     if (w.by_points) w.threads = (int)gl_min(w.threads, w.runs);
 
-    int64_t fitting = BLOCK_BYTES / (row + p->k * (int64_t)sizeof(gl_neighbour));
-    int64_t most = gl_max(unit, gl_min(fitting, MOST_QUERIES) / unit * unit);
+    int64_t each = row + p->k * (int64_t)sizeof(gl_neighbour);
+    int64_t most = gl_max(gl_min(unit, MOST_BLOCK_BYTES / each + 1),
+                          gl_min(BLOCK_BYTES / each, MOST_QUERIES) / unit * unit);
     int64_t blocks = gl_round_up(gl_ceil_div(p->q, most), w.by_points ? 1 : w.threads);
     s->block = gl_ceil_div(p->q, blocks);
     if (s->block > unit) s->block = gl_round_up(s->block, unit);

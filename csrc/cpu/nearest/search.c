@@ -50,8 +50,8 @@ static const void *row_of(const gl_search *s, gl_rows x, int64_t i) {
 
 /* ---- Scratch ---- */
 
-static bool is_ready(const gl_nearest_problem *p, gl_matrix x) {
-    return x.dtype == p->scores.dtype && gl_is_row_major(x, p->d);
+static bool is_ready(const gl_search *s, gl_matrix x) {
+    return x.dtype == s->sum && gl_is_row_major(x, s->plan->p.d);
 }
 
 static void *take(char *scratch, int64_t *used, int64_t bytes) {
@@ -62,17 +62,17 @@ static void *take(char *scratch, int64_t *used, int64_t bytes) {
 int64_t gl_place_search(const gl_search_plan *plan, char *scratch) {
     gl_search unplaced, *s = scratch ? (gl_search *)scratch : &unplaced;
     const gl_nearest_problem *p = &plan->p;
-    *s = (gl_search){.plan = plan,
-                     .kernels = gl_kernels_for(plan->isa, p->scores.dtype),
-                     .sum = p->scores.dtype};
+    *s = (gl_search){
+        .plan = plan, .kernels = gl_kernels_for(plan->isa, plan->sum), .sum = plan->sum};
     int64_t size = gl_dtype_size(s->sum), row = p->d * size, width = plan->isa->tile_bytes / size;
     int64_t used = gl_round_up(sizeof *s, 64), block = plan->block, step = plan->step;
     int64_t most_costs = gl_round_up(gl_max(block, step), 4);
     bool unit = p->metric == GL_COSINE;
     s->best = take(scratch, &used, block * p->k * (int64_t)sizeof *s->best);
     s->costs = take(scratch, &used, most_costs * (int64_t)sizeof *s->costs);
-    s->query_copy = take(scratch, &used, unit || !is_ready(p, p->queries) ? block * row : 0);
-    s->point_copy = take(scratch, &used, unit || !is_ready(p, p->points) ? step * row : 0);
+    s->shares = take(scratch, &used, most_costs * (int64_t)sizeof *s->shares);
+    s->query_copy = take(scratch, &used, unit || !is_ready(s, p->queries) ? block * row : 0);
+    s->point_copy = take(scratch, &used, unit || !is_ready(s, p->points) ? step * row : 0);
     s->zeros = take(scratch, &used, unit || plan->filtered ? row : 0);
     if (scratch && (unit || plan->filtered)) memset(s->zeros, 0, row);
     if (!plan->filtered) return used;
@@ -129,13 +129,31 @@ static gl_rows prepare(const gl_search *s, gl_matrix all, int64_t first, int64_t
     gl_matrix x = gl_matrix_at(all, 0, first, 0);
     gl_rows rows = {x.data, x.rs, count, p->d, x.rs == p->d},
             copy = {scratch, p->d, count, p->d, false};
-    if (!is_ready(p, x)) {
+    if (!is_ready(s, x)) {
         gl_copy_matrix(s->plan->isa, gl_dense_matrix(scratch, s->sum, count, p->d), x, count, p->d);
         rows = copy;
     }
     if (p->metric != GL_COSINE) return rows;
     make_units(s, copy, rows);
     return copy;
+}
+
+/* Sets `costs`. Long rows of bytes go in pieces whose sums float32 holds exactly. */
+static void score(const gl_search *s, const void *row, const gl_rows *others,
+                  const int32_t *picks) {
+    const gl_nearest_problem *p = &s->plan->p;
+    if (s->sum == p->scores.dtype) {
+        s->kernels->score(by_distance(s), row, others, picks, s->costs);
+        return;
+    }
+    int64_t step = p->queries.dtype == p->points.dtype ? 256 : 112;
+    for (int64_t l = 0; l < p->d; l += step) {
+        gl_rows piece = {(float *)others->data + l, others->rs, others->count,
+                         gl_min(step, p->d - l), false};
+        s->kernels->score(by_distance(s), (const float *)row + l, &piece, picks,
+                          l ? s->shares : s->costs);
+        for (int64_t i = 0; l && i < piece.count; i++) s->costs[i] += s->shares[i];
+    }
 }
 
 /* ---- The filter ---- */
@@ -235,7 +253,7 @@ static int64_t filter(const gl_search *s, gl_rows points, int64_t first, gl_regi
         picked.count = s->kernels->sift(s->sums + j * pitch, s->sizes[j], s->weights, s->limits,
                                         picked.count, s->picks);
         if (picked.count == 0) continue;
-        s->kernels->score(by_distance(s), row_of(s, points, j), &picked, s->picks, s->costs);
+        score(s, row_of(s, points, j), &picked, s->picks);
         for (int64_t i = 0; i < picked.count; i++) offer(s, s->picks[i], s->costs[i], first + j);
         passed += picked.count;
     }
@@ -247,7 +265,7 @@ static int64_t filter(const gl_search *s, gl_rows points, int64_t first, gl_regi
 static void score_all(const gl_search *s, gl_rows points, int64_t first) {
     const double *costs = s->costs;
     for (int64_t i = 0; i < s->queries.count; i++) {
-        s->kernels->score(by_distance(s), row_of(s, s->queries, i), &points, NULL, s->costs);
+        score(s, row_of(s, s->queries, i), &points, NULL);
         points.cold = false;
         gl_neighbour worst = s->best[i * s->plan->p.k];
         double bar = gl_cost_of(worst);

@@ -14,6 +14,7 @@ enum { GL_FILTER_STEP_D = 256 };
 typedef struct {
     gl_nearest_problem p; /* d > 0 */
     const gl_isa *isa;
+    gl_dtype sum; /* narrower than the scores only for long rows of bytes */
     bool filtered;
     int64_t block, step; /* the most queries, and points, that are taken together */
 } gl_search_plan;
@@ -25,7 +26,7 @@ typedef struct {
     gl_rows queries;    /* as they are scored; none until the search has begun */
     gl_neighbour *best; /* a heap for each of them */
     char *query_copy, *point_copy, *zeros;
-    double *costs;
+    double *costs, *shares;
     int64_t unpolled;
 
     /* The filter's. */

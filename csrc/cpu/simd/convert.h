@@ -7,7 +7,7 @@ typedef int64_t double_ints __attribute__((vector_size(VECTOR_BYTES * 2)));
 
 /* For the whole of this file. */
 GL_ASSERT_CASES(GL_FLOAT_DTYPES, 1 << GL_F16 | 1 << GL_BF16 | 1 << GL_F32 | 1 << GL_F64);
-GL_ASSERT_CASES(GL_INTEGER_DTYPES, 1 << GL_I32 | 1 << GL_I64);
+GL_ASSERT_CASES(GL_INTEGER_DTYPES, 1 << GL_I32 | 1 << GL_I64 | 1 << GL_U8 | 1 << GL_I8);
 
 INLINE floats widen(gl_dtype from, shorts x) {
     return from == GL_F16 ? from_f16(x) : (floats)(extend(x) << 16);
@@ -52,6 +52,12 @@ INLINE floats load_floats(gl_dtype from, gl_dtype to, const char *src) {
         floats x;
         memcpy(&x, src, sizeof x);
         return x;
+    }
+    if (gl_dtype_is_byte(from)) {
+        ints x;
+        UNROLLED for (int i = 0; i < WORDS; i++) x[i] =
+            from == GL_U8 ? (uint8_t)src[i] : (int8_t)src[i];
+        return __builtin_convertvector(x, floats);
     }
     shorts x;
     memcpy(&x, src, sizeof x);
@@ -122,6 +128,8 @@ static void convert_real(const gl_plane *dst, const gl_plane *src, int64_t rows,
     case GL_BF16: convert_floats(GL_BF16, *dst, *src, rows, cols); break;
     case GL_F32: convert_floats(GL_F32, *dst, *src, rows, cols); break;
     case GL_F64: convert_floats(GL_F64, *dst, *src, rows, cols); break;
+    case GL_U8: convert_floats(GL_U8, *dst, *src, rows, cols); break;
+    case GL_I8: convert_floats(GL_I8, *dst, *src, rows, cols); break;
     default: convert_rows(GL_I64, GL_I32, *dst, *src, rows, cols); break;
     }
 }

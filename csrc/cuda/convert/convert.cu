@@ -45,7 +45,10 @@ struct Indexing {
 // need be, and funnel-shifted into place.
 template <class From, class To> struct RowVec {
     static constexpr int size = Vec<To>::size, bytes = size * sizeof(From);
-    static constexpr int word_bytes = bytes < 16 ? bytes : 16, words = bytes / word_bytes;
+    static constexpr int word_bytes = bytes < 4    ? 4
+                                      : bytes < 16 ? bytes
+                                                   : 16,
+                         words = (bytes + 3) / word_bytes;
     static constexpr int per_thread = bytes < 16 ? 2 : 1;
     using Word = Vec<uint32_t, word_bytes / 4>;
 
@@ -71,7 +74,7 @@ template <class From, class To> struct RowVec {
 
         int shift = uintptr_t(from) % word_bytes;
         whole = indexing.src_step[0] == sizeof(From) && end > 0 && from - shift >= indexing.low &&
-                from - shift + bytes + (shift ? word_bytes : 0) <= indexing.high;
+                from - shift + words * word_bytes + (shift ? word_bytes : 0) <= indexing.high;
 #pragma unroll
         for (int w = 0; w <= words; w++)
             if (whole && (w < words || shift))
@@ -90,7 +93,7 @@ template <class From, class To> struct RowVec {
 #pragma unroll
         for (int k = 0; k + 1 < count; k++)
             bits[k] = sizeof(From) < 8 && shift & 4 ? bits[k + 1] : bits[k];
-        if constexpr (sizeof(From) == 2)
+        if constexpr (sizeof(From) <= 2)
 #pragma unroll
             for (int k = 0; k + 1 < count; k++)
                 bits[k] = __funnelshift_r(bits[k], bits[k + 1], 8 * shift);
@@ -132,7 +135,7 @@ __global__ void __launch_bounds__(row_threads)
     for (int u = 0; u < count; u++) vecs[u].store(indexing);
 }
 
-template <class To> constexpr int tile_width = sizeof(To) == 2 ? 128 : sizeof(To) == 16 ? 32 : 64;
+template <class To> constexpr int tile_width = sizeof(To) <= 2 ? 128 : sizeof(To) == 16 ? 32 : 64;
 
 // Axis 0 is the one that dst runs along, and axis 1 the one that src does. A sector of dst that two
 // blocks share is slow to write, so tiles may overlap by a `halo`, within which each row of dst is
@@ -142,7 +145,7 @@ __global__ void __launch_bounds__(threads)
     convert_tiles(const __grid_constant__ Indexing indexing, int64_t block, int halo) {
     constexpr int width = tile_width<To>, columns_at_once = threads / tile_height,
                   count = width / columns_at_once;
-    __shared__ To tile[tile_height][width + (sizeof(To) == 2 ? 2 : 1)];
+    __shared__ To tile[tile_height][width + (sizeof(To) < 4 ? 4 / sizeof(To) : 1)];
     int64_t piece = block + blockIdx.x;
     int64_t left = gl_take_wide_digit(&piece, &indexing.axes[0].pieces) * (width - halo) - halo;
     int64_t top = gl_take_wide_digit(&piece, &indexing.axes[1].pieces) * tile_height;
@@ -202,7 +205,7 @@ __global__ void __launch_bounds__(threads)
             *reinterpret_cast<To *>(to[u]) = round_to<To>(elements[u]);
 }
 
-// Any two types, conjugated or not. Misaligned elements, and bools, are moved by bytes.
+// Any two types, conjugated or not. Misaligned elements are moved by bytes.
 __global__ void __launch_bounds__(threads)
     convert_any(const __grid_constant__ Indexing indexing, int64_t block, gl_dtype src,
                 gl_dtype dst, bool conj, bool aligned) {
@@ -217,9 +220,12 @@ __global__ void __launch_bounds__(threads)
     if (aligned) return convert_complex(to, from);
     alignas(16) char element[16] = {};
     for (int k = 0; k < gl_min(gl_dtype_size(src), sizeof element); k++) element[k] = from[k];
-    GL_ASSERT_CASES(GL_INTEGER_DTYPES, 1 << GL_I32 | 1 << GL_I64);
+    GL_ASSERT_CASES(GL_INTEGER_DTYPES, 1 << GL_I32 | 1 << GL_I64 | 1 << GL_U8 | 1 << GL_I8);
     if (src == GL_I32)
         memset(element + 4, element[3] & 0x80 ? 0xff : 0, 4);
+    else if (src != dst && gl_dtype_is_byte(src))
+        store_as(element, dst, 0,
+                 src == GL_U8 ? float(uint8_t(element[0])) : float(int8_t(element[0])));
     else if (gl_dtype_is_complex(dst) && (src != dst || conj))
         convert_complex(element, element);
     else if (src != dst && gl_dtype_is_float(src))
@@ -307,25 +313,29 @@ cudaError_t gl_launch_convert(const gl_convert_problem *p, cudaStream_t stream) 
     gl_dtype src = p->src.dtype, dst = p->dst.dtype;
     int ndim = p->dst.ndim;
     bool conj = p->src.conj != p->dst.conj;
-    bool aligned = gl_dtype_size(src) > 1 && is_aligned(p->src, ndim, gl_dtype_size(src)) &&
+    bool aligned = is_aligned(p->src, ndim, gl_dtype_size(src)) &&
                    is_aligned(p->dst, ndim, gl_dtype_size(dst));
     if (!aligned || conj || (src != dst && gl_dtype_is_complex(dst)))
         return launch_pieces(convert_any, indexing_of(*p, p->dst.shape[ndim - 1]), threads, threads,
                              stream, src, dst, conj, aligned);
     GL_ASSERT_CASES(GL_DTYPE_SIZES, 1 | 2 | 4 | 8 | 16);
-    GL_ASSERT_CASES(GL_INTEGER_DTYPES, 1 << GL_I32 | 1 << GL_I64);
+    GL_ASSERT_CASES(GL_INTEGER_DTYPES, 1 << GL_I32 | 1 << GL_I64 | 1 << GL_U8 | 1 << GL_I8);
     if (src == dst)
-        return gl_dtype_size(src) == 2   ? convert<uint16_t, uint16_t>(*p, stream)
+        return gl_dtype_size(src) == 1   ? convert<uint8_t, uint8_t>(*p, stream)
+               : gl_dtype_size(src) == 2 ? convert<uint16_t, uint16_t>(*p, stream)
                : gl_dtype_size(src) == 4 ? convert<uint32_t, uint32_t>(*p, stream)
                : gl_dtype_size(src) == 8 ? convert<uint64_t, uint64_t>(*p, stream)
                                          : convert<uint4, uint4>(*p, stream);
     if (src == GL_I32) return convert<int32_t, int64_t>(*p, stream);
-    return with_float_type(src, [&](auto from) {
+    auto to_float = [&](auto from) {
         return with_float_type(dst, [&](auto to) {
             if constexpr (std::is_same_v<decltype(from), decltype(to)>)
                 return cudaErrorInvalidValue; // copied above
             else
                 return convert<decltype(from), decltype(to)>(*p, stream);
         });
-    });
+    };
+    return src == GL_U8   ? to_float(uint8_t{})
+           : src == GL_I8 ? to_float(int8_t{})
+                          : with_float_type(src, to_float);
 }

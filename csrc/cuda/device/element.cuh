@@ -18,11 +18,11 @@ GL_ASSERT_CASES(GL_COMPLEX_DTYPES, 1 << GL_C64 | 1 << GL_C128);
 // The type in which products of T are summed.
 template <class T> using Sum = std::conditional_t<sizeof(T) >= sizeof(double), T, float>;
 
-// Rounds once, to nearest even. A 16-bit source goes through float, which holds it exactly.
+// Rounds once, to nearest even. A narrow source goes through float, which holds it exactly.
 template <class To, class From> __device__ __forceinline__ To round_to(From x) {
     if constexpr (std::is_same_v<To, From>)
         return x;
-    else if constexpr (std::is_same_v<From, __half> || std::is_same_v<From, __nv_bfloat16>)
+    else if constexpr (sizeof(From) <= 2)
         return To(float(x));
     else
         return To(x);

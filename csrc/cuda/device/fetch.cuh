@@ -10,8 +10,9 @@ __device__ __forceinline__ void prefetch_to_l2(const void *pointer) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }
 
-// N elements, as the bits in memory, of any float type that S holds exactly.
-template <class S, int N> struct Fetched {
+// N elements, as the bits in memory, of any float type that S holds exactly, and
+// perhaps of uint8 or int8.
+template <class S, int N, bool TakesBytes = false> struct Fetched {
     GL_ASSERT_CASES(GL_FLOAT_DTYPES, 1 << GL_F16 | 1 << GL_BF16 | 1 << GL_F32 | 1 << GL_F64);
 
     // Separate words, because widening a narrow element to 64 bits would wait for its load.
@@ -34,7 +35,9 @@ template <class S, int N> struct Fetched {
                 }
             }
         };
-        if (gl_dtype_is_half(dtype))
+        if (TakesBytes && gl_dtype_is_byte(dtype))
+            load_from(static_cast<const uint8_t *>(data));
+        else if (gl_dtype_is_half(dtype))
             load_from(static_cast<const uint16_t *>(data));
         else if (words == 1 || dtype == GL_F32)
             load_from(static_cast<const uint32_t *>(data));
@@ -47,7 +50,12 @@ template <class S, int N> struct Fetched {
 #pragma unroll
             for (int e = 0; e < N; e++) values[e] = value_of(bits[e]);
         };
-        if (dtype == GL_F16)
+        int sign = dtype == GL_I8 ? 128 : 0;
+        if (TakesBytes && gl_dtype_is_byte(dtype)) // 2^23 + a byte has that byte as its last
+            decode_by([&](auto &b) {
+                return __uint_as_float(b[0] ^ (0x4b000000 | sign)) - (0x1p23f + sign);
+            });
+        else if (dtype == GL_F16)
             decode_by([](auto &b) { return __half2float(__ushort_as_half(b[0])); });
         else if (dtype == GL_BF16)
             decode_by([](auto &b) { return __uint_as_float(b[0] << 16); });

@@ -133,8 +133,17 @@ __global__ void __launch_bounds__(threads, 4 - (Rows == GL_FEW_QUERIES) - (sizeo
             waiting = gl_min(s.p.d - column, step_chunks * chunk);
         }
 
+        int first = left + threadIdx.x % across * own_columns, row = top + threadIdx.x / across;
+        S *to = static_cast<S *>(s.minima) + int64_t(row) * runs + (first >> (__ffs(s.run) - 1));
+        if (s.run == 1) {
+#pragma unroll
+            for (int r = 0; r < own_rows; r++)
+                if (first < n && row + r * down < q)
+                    *reinterpret_cast<Vec<S, own_columns> *>(to + int64_t(r * down) * runs) = {
+                        sum[r][0], sum[r][1], sum[r][2], sum[r][3]};
+            continue;
+        }
         // Columns past the last repeat it, which changes no minimum. fmin passes over NaN.
-        int first = left + threadIdx.x % across * own_columns;
         S least[own_rows];
 #pragma unroll
         for (int r = 0; r < own_rows; r++)
@@ -144,8 +153,6 @@ __global__ void __launch_bounds__(threads, 4 - (Rows == GL_FEW_QUERIES) - (sizeo
 #pragma unroll
             for (S &x : least) x = fmin(x, from_lane_xor(x, distance));
         if (first >= n || first & (s.run - 1)) continue;
-        int row = top + threadIdx.x / across;
-        S *to = static_cast<S *>(s.minima) + int64_t(row) * runs + (first >> (__ffs(s.run) - 1));
 #pragma unroll
         for (int r = 0; r < own_rows; r++)
             if (row + r * down < q) to[int64_t(r * down) * runs] = least[r];

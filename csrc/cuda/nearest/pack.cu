@@ -26,8 +26,10 @@ template <class S>
 __global__ void __launch_bounds__(threads) find_centre(const __grid_constant__ Search<S> s) {
     int lane = threadIdx.x % GL_WARP, column = (blockIdx.x * threads + threadIdx.x) / GL_WARP;
     int64_t point = (2 * lane + 1) * s.p.n / (2 * GL_WARP);
-    S x = column < s.p.d ? load_at<S>(s.p.points, 0, point, column) : 0;
-    if (s.points.norms) x = s.points.norms[point].applied_to(x);
+    constexpr int chunk = RowSet<S>::chunk;
+    Segment<S, 1> near(s.points, point, column / chunk * chunk);
+    near.decode(s.points, s.points.norms, s.points.norms ? s.points.norms[point] : Norm<S>{});
+    S x = near.values[column % chunk];
     x = isfinite(x) ? x : 0;
     int rank = 0;
 #pragma unroll 1

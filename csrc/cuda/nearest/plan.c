@@ -8,26 +8,37 @@ static const int64_t USEFUL_BYTES = 1 << 30; /* larger panels are no faster */
 static const int64_t MAX_SIDE = 1 << 28;     /* the kernels count in 32 bits */
 static const int64_t MAX_FILTERED_WIDTH = 1 << 16, MIN_FILTERED_WIDTH = 3;
 static const double MIN_FILTERED_WORK = 4e8, MIN_TILED_WORK = 1e6;
-enum { MOST_SPAN_TILES = 16 };
+enum {
+    MOST_SPAN_TILES = 16,
+    SORTED_WIDTH = 64,  /* beyond which the filter is faster, where it applies */
+    LEAST_SORTED = 32,  /* neighbours */
+    SORTED_SHARE = 128, /* sorting pays if at least one point in so many is wanted */
+    SHARED_ITEMS = 1900 /* what 48 KiB has room for beside the counts */
+};
 
 const char *const gl_gpu_nearest_kernels[] = {"filter", "portable_filter", "exhaustive",
-                                              "reference", 0};
+                                              "sort",   "reference",       0};
 
 static const char *const reasons[] = {
     "a float16 product rules out most points, and the rest are scored",
     "a float16 product rules out most points, and the rest are scored",
     "with so few queries, columns or points, scoring them all is fastest",
+    "k is large, so every score is stored, and the best are sorted",
     "there is too little work, or too little memory, for a faster way"};
 
 static gl_nearest_route fastest_route(const gl_nearest_problem *p, const gl_gpu *gpu) {
     double work = (double)p->q * (double)p->n * (double)p->d;
-    if (p->k > 1 ? p->n <= 2 * p->k * GL_SHORTEST_RUN : work < MIN_TILED_WORK && p->n <= 1024)
-        return GL_BY_REFERENCE;
+    if (p->k > GL_MOST_RANKED) return GL_BY_SORT;
     double slowdown = p->scores.dtype == GL_F64 ? 2 * gpu->float64_slowdown : 1;
     bool filters = (double)p->q * slowdown > 2 * GL_FEW_QUERIES &&
                    work * slowdown >= MIN_FILTERED_WORK && p->d >= MIN_FILTERED_WIDTH &&
                    p->d <= MAX_FILTERED_WIDTH && p->n >= 2 * p->k * GL_TILE_SLOTS;
-    return filters ? GL_BY_FILTER : GL_BY_EXHAUSTIVE;
+    bool sorts = p->k >= LEAST_SORTED && p->n <= SORTED_SHARE * p->k && work >= MIN_TILED_WORK;
+    if (sorts && !(filters && p->d > SORTED_WIDTH)) return GL_BY_SORT;
+    if (filters) return GL_BY_FILTER;
+    bool is_small =
+        p->k > 1 ? p->n <= 2 * p->k * GL_SHORTEST_RUN : work < MIN_TILED_WORK && p->n <= 1024;
+    return is_small ? GL_BY_REFERENCE : GL_BY_EXHAUSTIVE;
 }
 
 static int power_of_two_near(double x, int least, int most) {
@@ -48,8 +59,11 @@ static void choose_sizes(const gl_nearest_problem *p, gl_nearest_plan *plan) {
         run = fmax(run, plan->span_tiles * GL_TILE_SLOTS / 4.0);
         minima = n / (plan->span_tiles * GL_TILE_SLOTS);
     }
-    plan->run = power_of_two_near(run, GL_SHORTEST_RUN, GL_LONGEST_RUN);
-    double wanted = plan->route == GL_BY_REFERENCE ? n / 4 : fmax(minima / 64, k / 4);
+    plan->run =
+        plan->route == GL_BY_SORT ? 1 : power_of_two_near(run, GL_SHORTEST_RUN, GL_LONGEST_RUN);
+    double wanted = plan->route == GL_BY_REFERENCE ? n / 4
+                    : plan->route == GL_BY_SORT    ? n / 32 + k / 8
+                                                   : fmax(minima / 64, k / 4);
     bool are_few = plan->q <= 2 * (int64_t)plan->multiprocessors;
     plan->threads = are_few ? power_of_two_near(16 * wanted, GL_WARP, GL_MOST_RANKING_THREADS)
                             : power_of_two_near(wanted, GL_WARP, GL_MOST_RANKING_THREADS / 2);
@@ -86,9 +100,13 @@ static void lay_out(const gl_nearest_problem *p, const gl_nearest_plan *plan, ch
     x->query_norms = take(workspace, &used, q * norm);
     x->packed_queries = take(workspace, &used, rows * width * 2);
     x->query_terms = take(workspace, &used, rows * sizeof(gl_query_terms));
+    double runs = gl_runs_of(&(gl_nearest_panel){.p.n = plan->n, .run = plan->run});
     x->minima =
-        take(workspace, &used,
-             q * fmax(spans * GL_SPAN_BINS * 2 * sizeof(float), ceil(n / plan->run) * size));
+        take(workspace, &used, q * fmax(spans * GL_SPAN_BINS * 2 * sizeof(float), runs * size));
+    double items = plan->route == GL_BY_SORT ? 2 * (double)gl_sorting_room(p->k) : 0;
+    x->sorters = (int)gl_min(plan->q, (items > SHARED_ITEMS ? 4LL : 64) * plan->multiprocessors);
+    if (items > SHARED_ITEMS)
+        x->sorted = take(workspace, &used, x->sorters * items * GL_ITEM_BYTES);
     int32_t *counts = take(workspace, &used, filters * 2 * sizeof(int32_t));
     x->ambiguous = (gl_query_list){counts, take(workspace, &used, rows * sizeof(int32_t))};
     x->unfiltered =
@@ -108,7 +126,11 @@ static bool fit_panels(const gl_nearest_problem *p, double limit, gl_nearest_pla
             plan->n > GL_FILTER_TILE &&
             (2 * bytes[0] > limit || (plan->q <= 8 * GL_FILTER_TILE && plan->n > 64 * plan->q));
         cuts_points |= plan->q <= GL_FILTER_TILE;
-        gl_panel_cuts cuts = {!cuts_points * GL_FILTER_TILE, .n = cuts_points * GL_FILTER_TILE};
+        int64_t least_q = GL_FILTER_TILE;
+        if (plan->route == GL_BY_SORT) /* shorter panels would save little beside the buffers */
+            least_q = 1, cuts_points = plan->q <= 4LL * plan->multiprocessors &&
+                                       plan->n > gl_max(8 * p->k, GL_FILTER_TILE);
+        gl_panel_cuts cuts = {!cuts_points * least_q, .n = cuts_points * GL_FILTER_TILE};
         if (!gl_halve_panel(&x, cuts)) return false;
     }
 }
@@ -122,12 +144,17 @@ gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const 
     if (plan->route < GL_BY_EXHAUSTIVE && p->d > MAX_FILTERED_WIDTH)
         return GL_FAIL(GL_BAD_VALUE, "kernel '%s' takes at most %d columns; use kernel='auto'",
                        kernel, (int)MAX_FILTERED_WIDTH);
-    while (!fit_panels(p, (double)gl_min(gpu->memory_limit, USEFUL_BYTES), plan)) {
+    if (plan->route != GL_BY_SORT && p->k > GL_MOST_RANKED)
+        return GL_FAIL(GL_BAD_VALUE, "kernel '%s' takes a k of at most %d; use kernel='auto'",
+                       kernel, GL_MOST_RANKED);
+    double useful = fmax((double)USEFUL_BYTES, 256 * (double)p->k);
+    while (p->k > MAX_SIDE || !fit_panels(p, fmin((double)gpu->memory_limit, useful), plan)) {
+        if (p->k > GL_MOST_RANKED) return GL_NO_MEMORY;
         if (kernel)
             return GL_FAIL(GL_BAD_VALUE,
                            "kernel '%s' cannot search within the memory limit; use kernel='auto'",
                            kernel);
-        plan->route = plan->route < GL_BY_EXHAUSTIVE ? GL_BY_EXHAUSTIVE : GL_BY_REFERENCE;
+        plan->route = plan->route == GL_BY_EXHAUSTIVE ? GL_BY_REFERENCE : GL_BY_EXHAUSTIVE;
     }
     *summary = (gl_summary){gl_gpu_nearest_kernels[kernel ? named : (int)plan->route],
                             kernel ? "it was asked for" : reasons[plan->route],

@@ -13,7 +13,8 @@ typedef enum {
     GL_BY_FILTER,          /* rules out points by a float16 product, or else as exhaustive does */
     GL_BY_PORTABLE_FILTER, /* the same without Hopper's instructions */
     GL_BY_EXHAUSTIVE,      /* scores all in tiles, and rules out runs of points by their best */
-    GL_BY_REFERENCE,       /* rules out none, and needs no memory */
+    GL_BY_SORT,      /* stores every score, and sorts the best; the others take few neighbours */
+    GL_BY_REFERENCE, /* rules out none, and needs no memory */
 } gl_nearest_route;
 
 enum {
@@ -25,6 +26,8 @@ enum {
     GL_LONGEST_RUN = 64,
     GL_FEW_QUERIES = 16, /* the height of the exhaustive kernel's flatter tile */
     GL_MOST_RANKING_THREADS = 512,
+    GL_MOST_RANKED = 1024, /* the largest k of any route but sorting */
+    GL_ITEM_BYTES = 16,    /* of a score with its index */
     GL_MOST_SINGLES = 3072 /* the points that a query can have waiting to be scored */
 };
 
@@ -49,6 +52,8 @@ typedef struct {
     int steps, span_tiles, spans; /* of the filter */
     int run;                      /* the points that share a minimum of the exhaustive kernel's */
     int threads;                  /* that rank one query's points */
+    int sorters;                  /* the most blocks that sort */
+    void *sorted;                 /* two buffers for each; null if they fit shared memory */
     void *query_norms, *point_norms; /* null unless the metric is cosine, and there is room */
     void *centre;
     char *packed_queries, *packed_points;
@@ -67,8 +72,9 @@ typedef struct {
 
 extern const char *const gl_gpu_nearest_kernels[]; /* the name of each route, and then null */
 
-/* `kernel` is null for the fastest route, which always exists. GL_BAD_VALUE if the memory limit has
- * no room for the one named. The plan also serves any part of the problem. */
+/* `kernel` is null for the fastest route. GL_BAD_VALUE if the memory limit has no room for the one
+ * named, and GL_NO_MEMORY if k is so large that only sorting would do, and it has none for that.
+ * The plan also serves any part of the problem. */
 gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const char *kernel,
                           gl_nearest_plan *plan, gl_summary *summary);
 
@@ -77,7 +83,14 @@ gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_neare
                                      int64_t i, int64_t j, char *workspace);
 
 GL_INLINE int gl_bins_of(const gl_nearest_panel *x) { return GL_SPAN_BINS * x->spans; }
-GL_INLINE int gl_runs_of(const gl_nearest_panel *x) { return (int)gl_ceil_div(x->p.n, x->run); }
+
+/* To be sorted, each point is a run by itself, and a row is padded to whole vectors. */
+GL_INLINE int gl_runs_of(const gl_nearest_panel *x) {
+    return (int)(x->run > 1 ? gl_ceil_div(x->p.n, x->run) : gl_round_up(x->p.n, GL_SHORTEST_RUN));
+}
+
+/* The items in a buffer. With a few to spare, the cutoff seldom needs all of its digits. */
+GL_INLINE int64_t gl_sorting_room(int64_t k) { return k + k / 8 + 32; }
 
 /* Which minima the ranking kernels start from: the filter's, the exhaustive kernel's, or none. */
 typedef enum { GL_FROM_BINS, GL_FROM_RUNS, GL_FROM_NOTHING } gl_minima_kind;
@@ -89,6 +102,7 @@ GL_LAUNCHER gl_launch_pack(const gl_nearest_panel *x, gl_role side, gl_stream st
 GL_LAUNCHER gl_launch_hopper_filter(const gl_nearest_panel *x, gl_stream stream);
 GL_LAUNCHER gl_launch_portable_filter(const gl_nearest_panel *x, gl_stream stream);
 GL_LAUNCHER gl_launch_exhaustive(const gl_nearest_panel *x, gl_query_list list, gl_stream stream);
+GL_LAUNCHER gl_launch_sort(const gl_nearest_panel *x, gl_stream stream);
 
 /* Writes the results of the queries of `list`. From bins, it passes those with too many candidates
  * on to `unfiltered`. */

@@ -5,8 +5,7 @@
 // key is, and all of the bin if its second is too.
 #include "cuda/device/launch.cuh"
 #include "cuda/nearest/bins.cuh"
-#include "cuda/nearest/scoring.cuh"
-#include "cuda/nearest/top_k.cuh"
+#include "cuda/nearest/results.cuh"
 
 namespace gl::nearest {
 namespace {
@@ -15,30 +14,6 @@ constexpr int argmin_threads = 128, loads = 8;
 
 // Scoring a point by itself takes about this many times as long as in the exhaustive kernel.
 constexpr int scattered_cost = 20;
-
-// Result j of a query so far, from earlier panels of points.
-template <class S> __device__ __forceinline__ Item held(const Search<S> &s, int query, int j) {
-    if (j >= gl_min(s.p.first, s.p.k)) return {};
-    S score = static_cast<S *>(s.p.scores.data)[offset_of(s.p.scores, 0, query, j)];
-    const gl_matrix &x = s.p.indices;
-    int64_t at = offset_of(x, 0, query, j);
-    return item_of(s.p.metric == GL_L2 ? score : -score, x.dtype == GL_I64
-                                                             ? static_cast<int64_t *>(x.data)[at]
-                                                             : static_cast<int32_t *>(x.data)[at]);
-}
-
-template <class S>
-__device__ __forceinline__ void write(const Search<S> &s, int query, int j, Item item) {
-    S score = score_of<S>(item);
-    static_cast<S *>(s.p.scores.data)[offset_of(s.p.scores, 0, query, j)] =
-        s.p.metric == GL_L2 || !(score < 0 || score > 0) ? score : -score;
-    const gl_matrix &x = s.p.indices;
-    int64_t at = offset_of(x, 0, query, j);
-    if (x.dtype == GL_I64)
-        static_cast<int64_t *>(x.data)[at] = item.index;
-    else
-        static_cast<int32_t *>(x.data)[at] = item.index;
-}
 
 template <class S>
 __device__ __forceinline__ Item scored(const Search<S> &s, Row<S> query, int point) {

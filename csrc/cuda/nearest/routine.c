@@ -36,8 +36,10 @@ static gl_status filter(const gl_queue *q, const gl_nearest_panel *x, gl_nearest
 
 static gl_status search(const gl_queue *q, const gl_nearest_panel *x, gl_nearest_route route) {
     if (route < GL_BY_EXHAUSTIVE) GL_TRY(filter(q, x, route));
-    if (route <= GL_BY_EXHAUSTIVE) LAUNCH(exhaustive, x, x->unfiltered);
-    if (route == GL_BY_EXHAUSTIVE && uses_argmin(x, gl_runs_of(x)))
+    if (route != GL_BY_REFERENCE) LAUNCH(exhaustive, x, x->unfiltered);
+    if (route == GL_BY_SORT)
+        LAUNCH(sort, x);
+    else if (route == GL_BY_EXHAUSTIVE && uses_argmin(x, gl_runs_of(x)))
         LAUNCH(argmin, x, GL_FROM_RUNS);
     else
         LAUNCH(rank, x, route == GL_BY_REFERENCE ? GL_FROM_NOTHING : GL_FROM_RUNS, x->unfiltered);

@@ -54,7 +54,8 @@ struct ChunkOffset {
 // contiguous take a register for each element's address, so they suit only a few.
 template <class S, int Count, Access Layout = ANY> struct Chunks {
     static constexpr int chunk = RowSet<S>::chunk, size = Count * chunk;
-    Fetched<S, chunk> raw[Count];
+    using Raw = Fetched<S, chunk, true>;
+    Raw raw[Count];
 
     template <class Place>
     __device__ __forceinline__ void load(const RowSet<S> &from, Place place) {
@@ -63,7 +64,7 @@ template <class S, int Count, Access Layout = ANY> struct Chunks {
             for (int c = 0; c < Count; c++) f(raw[c], place(c));
         };
         auto load_whole = [&](auto zero) {
-            each([&](Fetched<S, chunk> &to, ChunkOffset at) {
+            each([&](Raw &to, ChunkOffset at) {
                 using Words = Vec<uint32_t, sizeof zero * chunk / 4>;
                 auto *first = static_cast<const decltype(zero) *>(from.x.data) + at.row + at.column;
                 Words words =
@@ -74,7 +75,7 @@ template <class S, int Count, Access Layout = ANY> struct Chunks {
             });
         };
         if (Layout != VECTORIZED && !from.vectorized)
-            each([&](Fetched<S, chunk> &to, ChunkOffset at) {
+            each([&](Raw &to, ChunkOffset at) {
                 int64_t step = Layout == CONTIGUOUS ? 1 : from.x.cs,
                         first = at.row + at.column * step;
                 int length = gl_min(from.d - at.column, chunk);
@@ -85,7 +86,7 @@ template <class S, int Count, Access Layout = ANY> struct Chunks {
         else if (sizeof(S) == 8 || from.is_plain())
             load_whole(S{});
         else if constexpr (sizeof(S) == 4)
-            load_whole(uint16_t{});
+            gl_dtype_is_byte(from.x.dtype) ? load_whole(uint8_t{}) : load_whole(uint16_t{});
     }
 
     // For rows that are stored in the type S.
@@ -96,12 +97,14 @@ template <class S, int Count, Access Layout = ANY> struct Chunks {
     }
 
     __device__ __forceinline__ Vec<S> decoded(const RowSet<S> &from, int c) const {
-        Fetched<S, chunk> apart = raw[c];
+        Raw apart = raw[c];
         if constexpr (sizeof(S) == 4)
             if ((Layout == VECTORIZED || from.vectorized) && !from.is_plain())
 #pragma unroll
                 for (int e = 0; e < chunk; e++)
-                    apart.bits[e][0] = raw[c].bits[e / 2][0] >> e % 2 * 16 & 0xffff;
+                    apart.bits[e][0] = gl_dtype_is_byte(from.x.dtype)
+                                           ? raw[c].bits[0][0] >> e * 8 & 0xff
+                                           : raw[c].bits[e / 2][0] >> e % 2 * 16 & 0xffff;
         Vec<S> x;
         apart.decode(from.x.dtype, x.v);
         return x;

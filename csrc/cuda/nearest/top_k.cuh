@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "core/nearest.h"
+#include "cuda/nearest/plan.h"
 
 namespace gl::nearest {
 
@@ -56,7 +56,7 @@ static __device__ __noinline__ void sort(Item *items, int count) {
 // The items that a block keeps in shared memory: enough that a sort frees most of them.
 __host__ __device__ __forceinline__ int capacity_for(int k) {
     int capacity = 32;
-    while (capacity < 4 * k && capacity < 2 * GL_MOST_NEIGHBOURS) capacity *= 2;
+    while (capacity < 4 * k && capacity < 2 * GL_MOST_RANKED) capacity *= 2;
     return capacity;
 }
 
