@@ -159,6 +159,22 @@ def test_a_memory_limit_only_makes_the_blocks_smaller(memory_limit, limit):
     check(case, "cuda", [""])
 
 
+@pytest.mark.gpu
+@pytest.mark.large
+@pytest.mark.parametrize("d", [64, 128])
+def test_scattered_reads_of_a_mask_change_no_bit(d):
+    """They hold up reads of shared memory, whose tile must not be replaced meanwhile."""
+    skip_if_absent("fused")
+    *operands, mask = Case((4, 8, 1100, d), mask=(4, 1, 1100, 1100), kind="bias").arrays()
+    operands, first = [put(x, "cuda") for x in operands], None
+    for layout in "", "col", "strided":
+        placed = Operand(mask, "cuda", layout).array
+        for _ in range(10):
+            results = [x.numpy() for x in both(*operands, mask=placed, kernel="fused")]
+            first = first or results
+            assert all(map(np.array_equal, results, first))
+
+
 @every_kernel
 def test_a_row_with_no_key_gives_zeros_and_adds_to_no_gradient(on):
     q, k, v, grad, _ = Case((3, 8), (20, 8)).arrays()

@@ -95,6 +95,7 @@ template <class S> struct Slot {
     // Each consumer warp calls these two for every slot, whether or not it needs the tile.
     __device__ void await() const { ptx::wait(full(), parity); }
     __device__ void release() const {
+        ptx::fence_proxy_async(); // or TMA could overtake a read that waits behind the mask's
         __syncwarp();
         if (threadIdx.x % GL_WARP == 0) ptx::arrive(empty());
     }
