@@ -206,7 +206,17 @@ template <class Real, int Side, int Threads> struct Small {
                          (column * x.cs + line * x.outer_stride + at * x.inner_stride),
                      shared);
         };
-        if (is_dense) {
+        if (N >= 5 && MATRICES >= 4 && is_dense && x.elements >= 25) {
+#pragma unroll 1 // an element's place is worked out once, for all of the matrices
+            for (unsigned e = lane; e < x.elements; e += 32) {
+                unsigned line = e * x.by_inner >> x.SHIFT;
+                real *global = start + e;
+                real *shared = t.warps + (line * across + (e - line * x.inner) * along);
+#pragma unroll 4
+                for (int m = 0; m < w->count; m++, global += x.elements, shared += t.slot)
+                    copy(global, shared);
+            }
+        } else if (is_dense) {
 #pragma unroll 4
             for (unsigned e = lane; e < count; e += 32) visit(e, true);
         } else {
