@@ -313,13 +313,15 @@ def test_solvers_that_are_passed_on():
     printed, outcomes = solver_outcomes(
         "cusolverDnSpotrf 2 0 3 100 2 0 0 200",  # whose own call of another routine is not seen
         "cusolverDnXpotrf 2 0 1 3 0 100 4 1 0 0 0 0 200",
+        "cusolverDnSgetrf 2 3 -1 100 3 0 300 200",
         "cusolverDnSgetrf 2 3 3 100 3 0 0 200",
         "cusolverDnSgetrf 3 3 3 100 3 0 300 200",
         "cusolverDnXgesvdjSetSortEig 700 0",
         SVD_CALL,
     )
-    assert printed == ["8", *["7"] * 5]
+    assert printed == ["8", *["7"] * 6]
     assert [why.removeprefix("passed on: ") for why in outcomes] == [
+        "an argument is illegal",
         "an argument is illegal",
         "gemmlet does not have these types",
         "it has a setting that gemmlet does not know",

@@ -291,13 +291,17 @@ def example(name, n, batch=5):
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_illegal_and_empty_calls_are_the_original_s(solvers, name):
     wrong = {"n": [-1, 0], "lda": [3], "ldb": [3], "uplo": [5], "trans": [7], "batch": [-1]}
-    for key in wrong.keys() & SIGNATURES[name]:
+    if name.endswith("getrf"):
+        wrong["n"] = [0]  # cuSOLVER's own kernel faults on -1
+    for key in sorted(wrong.keys() & SIGNATURES[name]):
         for value in wrong[key]:
-            call = Call(solvers, name, **example(name, 4) | {key: value})
+            plain, hooked = (Call(solvers, name, **example(name, 4) | {key: value}) for _ in "ab")
+            expected = plain()
             with gl.accelerate(always=True) as on:
-                outcome = call()
+                outcome = hooked()
             assert counts(on) == (0, 1), on.report()
-            assert value == 0 or outcome["status"] or outcome["info"][0] < 0, (key, value)
+            assert outcome["status"] == expected["status"], (key, value)
+            assert outcome["info"].tolist() == expected["info"].tolist(), (key, value)
 
 
 @pytest.mark.parametrize(
