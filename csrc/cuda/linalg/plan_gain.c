@@ -47,7 +47,8 @@ static const region regions[] = {
     {GL_SOLVE_TRIANGULAR, MANY, .side = {200, ANY}},
     {GL_SOLVE_TRIANGULAR, MANY, .side = {65, 199}, {1, 512}},
     {GL_SOLVE_TRIANGULAR, MANY, .side = {9, 32}, {16384, ANY}},
-    {GL_SOLVE_TRIANGULAR, MANY, .side = {1, 8}, {32768, ANY}},
+    {GL_SOLVE_TRIANGULAR, MANY, .side = {1, 8}, {32768, ANY}, {1, 16}},
+    {GL_SOLVE_TRIANGULAR, MANY, .side = {1, 4}, {32768, ANY}},
     {GL_SOLVE_TRIANGULAR, MANY, .side = {28, 199}, {128, ANY}, {128, ANY}},
 
     {GL_CHO_SOLVE, ONE, .side = {33, ANY}, .rights = {2, ANY}},

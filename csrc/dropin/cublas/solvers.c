@@ -47,16 +47,19 @@ static const form forms[] = {
     [GL_GPU_ORGQR] = {"mnkAaE_wi", GL_QR, .part = GL_FROM_REFLECTORS},
 };
 
+enum { LETTERS = 'z' - '#' + 1 };
+
 /* Each argument, under its letter. One that the routine lacks is 0, unless it has a default. */
 typedef struct {
-    intptr_t of['z' - '#' + 1];
+    intptr_t of[LETTERS];
+    bool has[LETTERS];
     const form *form;
     gl_dtype dtype;
 } arguments;
 
 #define ARG(letter) (x->of[(letter) - '#'])
 
-static bool has(const arguments *x, char letter) { return strchr(x->form->arguments, letter); }
+static bool has(const arguments *x, char letter) { return x->has[letter - '#']; }
 
 /* Returns false if its types differ, or are not float32 or float64. */
 static bool read_arguments(gl_blas_call *call, arguments *x) {
@@ -68,7 +71,7 @@ static bool read_arguments(gl_blas_call *call, arguments *x) {
         intptr_t word = gl_next(&call->arguments);
         if (strchr(flags & GL_ILP64 ? "SUTDJt" : "SUTDJtmnkr#wabcv", *letter)) word = (int32_t)word;
         if (*letter == 't' && ARG('t') >= 0) types_agree &= word == ARG('t');
-        ARG(*letter) = word;
+        ARG(*letter) = word, x->has[*letter - '#'] = true;
     }
     if (!has(x, 'm')) ARG('m') = ARG('n');
     if (!has(x, 't')) return true;
