@@ -146,7 +146,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the routines' names")
     parser.add_argument("--always", action="store_true", help="take every call, and list each")
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seed", type=int, default=100)
     args = parser.parse_args()
     solvers, speeds = Solvers(), defaultdict(list)
@@ -154,8 +154,9 @@ def main():
     for seed in range(args.seed, args.seed + args.rounds):
         listed = list(cases(seed, args.names))
         for case, theirs, ours, is_taken in timings(solvers, listed, args.always):
-            speeds[case.name if is_taken else "passed on"].append(theirs / ours)
-            if args.always or ours > max(1.05 * theirs, theirs + 2):
+            for name in (case.name, "all taken") if is_taken else ("passed on",):
+                speeds[name].append(theirs / ours)
+            if args.always or (is_taken and ours > max(1.05 * theirs, theirs + 2)):
                 print(*case, f"{theirs:.1f} µs, then {ours:.1f}", flush=True)
     for name, found in speeds.items():
         median = statistics.median(found)
