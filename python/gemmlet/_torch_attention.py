@@ -65,6 +65,7 @@ def _serves(
         return False
     return (
         all(x.dtype == torch.float32 and x.ndim == 4 for x in (q, k, v))
+        and not isinstance(q.shape[0], Tensor)  # as it is under torch.jit.trace
         and all(x.device == q.device for x in tensors)
         and not torch._C._is_any_autocast_enabled()
         and (scale is None or abs(scale) < 1e38)

@@ -125,6 +125,14 @@ def test_a_subclass_keeps_its_own_rule(tensors, always):
     assert is_taken(torch.nn.Parameter(q), k, v)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this release has no TorchScript")
+def test_a_traced_script_calls_the_namesake(tensors, always):
+    inputs = tuple(tensors(Case((2, 2, 8, 8)))[:3])
+    traced = torch.jit.trace(lambda q, k, v: ours(q, k, v), inputs)
+    assert "aten::scaled_dot_product_attention" in str(traced.graph)
+    assert_close(traced(*inputs[::-1]), theirs(*inputs[::-1]))
+
+
 def test_a_small_call_is_left_to_pytorch(tensors):
     q, k, v, _, _ = tensors(Case((1, 4, 64, 16)))
     assert not is_taken(q, k, v)
