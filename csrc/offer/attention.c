@@ -6,8 +6,8 @@
 #include "ops/attention.h"
 #include "ops/operations.h"
 
-/* A taken call costs the host about 30 microseconds more than PyTorch's fused one. A program may be
- * waiting for that and not for the GPU, so the GPU must save several times as much. The math route
+/* A taken call costs the host about this much more than PyTorch's fused one, within a model. A
+ * program may be waiting for that, and not for the GPU. The math route
  * costs the host more than either. */
 enum { HOST_MICROSECONDS = 100 };
 

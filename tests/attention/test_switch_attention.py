@@ -221,6 +221,14 @@ def test_the_math_route_allows_changes_in_place(device):
     assert taken(compare(program)) == UNFUSED_BOTH
 
 
+def test_the_math_routes_gradients_can_be_viewed(device):
+    def program():
+        _, dq, _, dv = derive(attend, *tensors(UNFUSED, device))
+        return dq.view(-1), dv.view(-1)
+
+    assert taken(compare(program)) == UNFUSED_BOTH
+
+
 def test_the_math_routes_weights_are_there_if_wanted(device):
     q, k, v, _, _ = tensors(PLAIN, device)
 
@@ -371,6 +379,42 @@ def test_small_calls_stay_out_of_python_until_one_is_taken(device, hopper):
         assert small_calls() == before
     assert not enters_python()
     assert all(map(torch.equal, first, second))
+
+
+@on_gpu
+@can_watch
+def test_many_small_calls_leave_python_again(device, hopper):
+    small, large = tensors(PLAIN, device)[:3], tensors(Case((2, 8, 2048, 64)), device)
+
+    def small_calls():
+        return [attend(*small) for _ in range(50)]
+
+    wanted = small_calls()
+    with gl.accelerate() as on:
+        first = derive(attend, *large)
+        for _ in range(3):
+            out = attend(*large[:3])
+            assert all(map(torch.equal, small_calls(), wanted)) and not enters_python()
+            assert all(
+                map(torch.equal, first, [out, *torch.autograd.grad(out, large[:3], large[3])])
+            )
+        assert outcomes(on.report()) == {
+            ("sdpa", "taken"): 4,
+            ("sdpa_backward", "taken"): 4,
+            ("sdpa", "PyTorch is as fast"): 150,
+        }
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(attend, *large[:3]).result()
+        small_calls()
+        assert enters_python()
+
+
+@on_gpu
+def test_a_mask_that_the_efficient_kernel_refuses(device):
+    q, k, v, _, _ = tensors(PLAIN, device)
+    mask = torch.zeros(2, 4, 48, 37, device=device).mT
+    with gl.accelerate(always=True), pytest.raises(RuntimeError):
+        aten._scaled_dot_product_efficient_attention(q, k, v, mask, True)
 
 
 @on_gpu

@@ -28,7 +28,7 @@ static bool sees_calls(void) {
     return false;
 }
 
-bool gl_dropin_watch_attention(void *core, bool (*wake)(void)) {
+static bool can_watch(void *core) {
     /* Elsewhere, the address of the results is in a register that the thunks do not keep. */
     bool can =
         GL_INTEGER_REGISTERS == 6 && sees_calls() && FIND(aoti_torch_get_dim) &&
@@ -37,8 +37,13 @@ bool gl_dropin_watch_attention(void *core, bool (*wake)(void)) {
         (torch.dispatch = dlsym(core, "_ZN2at4_ops39_scaled_dot_product_efficient_attention4"
                                       "callERKNS_6TensorES4_S4_RKSt8optionalIS2_EbdbS5_IdE"));
     (void)dlerror();
-    waker = can ? wake : 0;
     return can;
+}
+
+bool gl_dropin_watch_attention(void *core, bool (*wake)(void)) {
+    if (!torch.dispatch && !can_watch(core)) return false;
+    waker = wake;
+    return true;
 }
 
 void gl_dropin_unwatch_attention(void) { waker = 0; }

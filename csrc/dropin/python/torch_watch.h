@@ -1,9 +1,9 @@
-/* A kernel in Python costs every call many microseconds, which a small model would notice. So those
- * for PyTorch's efficient attention are registered only when a call is first worth taking. Until
- * then, a hook weighs and counts the calls. Which calls are taken is the same either way.
+/* A kernel in Python costs every call many microseconds, which a small model would notice. So that
+ * for PyTorch's efficient attention is registered only while calls are worth taking. At other
+ * times, a hook weighs and counts them. Which calls are taken is the same either way.
  *
  * The C++ names spell out every argument's type. A release of PyTorch that changes one is not
- * hooked, and has the kernels registered from the start. */
+ * hooked, and has the kernel registered from the start. */
 #pragma once
 
 #include "dropin/routine.h"
@@ -20,7 +20,7 @@ extern const gl_decoder gl_torch_watcher, gl_torch_bypass;
 #pragma GCC visibility push(default)
 
 /* Starts to watch, and returns whether it can. `core` is dlopen's handle of torch._C. `wake` must
- * register the kernels, stop the watch, and return whether they are in place. */
+ * register the kernel, stop the watch, and return whether the kernel is in place. */
 bool gl_dropin_watch_attention(void *core, bool (*wake)(void));
 void gl_dropin_unwatch_attention(void);
 

@@ -69,7 +69,10 @@ def _backward(
         elif not are_alike(q, out, grad):
             objection = "an argument is illegal"
     call = offer(BACKWARD, rival, q, k, v, mask, causal, objection)
-    return call if call and call.backward(scale, out, grad) else None
+    if not call:
+        return None
+    gradients = [heads_inside(x, *x.shape) for x in (q, k, v)]
+    return call if call.backward(scale, out, grad, gradients) else None
 
 
 def efficient(
@@ -83,6 +86,8 @@ def efficient(
     scale: float | None = None,
 ) -> Call | None:
     objection = DROPOUT if dropout_p else None
+    if attn_bias is not None and attn_bias.stride()[-1:] != (1,):
+        objection = "an argument is illegal"
     call = offer(FORWARD, FUSED, query, key, value, attn_bias, is_causal, objection)
     if not call:
         return None

@@ -61,9 +61,11 @@ class Call:
             sums = _OPERAND.pack(log_sums.data_ptr(), *out.shape[:3], 1, *log_sums.stride(), 0)
         return self._run(scale, _describe(out) + sums)
 
-    def backward(self, scale: float | None, out: Tensor, grad: Tensor) -> bool:
-        """Sets the results to the gradients of q, k and v."""
-        self.results = self._written = [heads_inside(x, *x.shape) for x in self._inputs[:3]]
+    def backward(
+        self, scale: float | None, out: Tensor, grad: Tensor, gradients: list[Tensor]
+    ) -> bool:
+        """Fills in the gradients of q, k and v, and makes them the results."""
+        self.results = self._written = gradients
         return self._run(scale, b"".join(map(_describe, (out, None, grad, *self.results))))
 
     def _run(self, scale: float | None, rest: bytes) -> bool:

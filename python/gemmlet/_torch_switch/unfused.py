@@ -94,7 +94,8 @@ def _by_gemmlet(ctx: Any, grad: Tensor, inputs: list[Tensor], mask: Any, out: Te
     if not call:
         return None
     call.needs_check = False  # the original would have to redo its forward pass
-    return call.backward(ctx.scale, out, grad) and call.results
+    gradients = [x.new_empty(x.shape) for x in inputs]
+    return call.backward(ctx.scale, out, grad, gradients) and gradients
 
 
 def _by_pytorch(ctx: Any, grad: Tensor, inputs: list[Tensor], mask: Any) -> Any:
