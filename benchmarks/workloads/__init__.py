@@ -79,7 +79,7 @@ PROGRAMS = [
     ),
     *rows("graphs", ("torch-geometric GCN training", "gcn_training", of(tolerance=1e-3))),
     *rows("compiled", ("compiled MLP, 8192 wide", "mlp", of(bar=4, is_weighed=True))),
-    *rows("on_jax", ('Flax transformer training at "highest"', "transformer_training", of(bar=2))),
+    *rows("on_jax", ('Flax transformer at "highest"', "transformer", of(bar=2))),
     *rows(
         "estimators",
         ("scikit-learn KernelRidge, 6000 rows", "kernel_ridge", of(bar=1.7, dtype="float64")),

@@ -22,13 +22,14 @@ def kernel_ridge(s):
 
 
 def gaussian_process(s):
+    """With a fixed kernel: tuning it would repeat the fit dozens of times."""
     from sklearn.gaussian_process import GaussianProcessRegressor
 
     x, y = regression(s, 6000, 8)
     known = len(x) * 2 // 3
 
     def step():
-        model = GaussianProcessRegressor(alpha=0.01).fit(x[:known], y[:known])
+        model = GaussianProcessRegressor(alpha=0.01, optimizer=None).fit(x[:known], y[:known])
         return np.stack(model.predict(x[known:], return_std=True))
 
     return step

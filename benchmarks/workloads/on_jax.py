@@ -2,7 +2,6 @@
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from workloads import Arrays
@@ -18,8 +17,8 @@ class Layer(nn.Module):
         return x + nn.Dense(x.shape[-1])(hidden)
 
 
-def transformer_training(s):
-    """The gradients of four layers, 1024 wide, on 16 x 512 tokens."""
+def transformer(s):
+    """Four layers, 1024 wide, on 16 x 512 tokens."""
     jax.config.update("jax_default_matmul_precision", "highest")
     model, rng = nn.Sequential([Layer() for _ in range(s(4, 1))]), np.random.default_rng(0)
     x = jax.device_put(rng.standard_normal((s(16), s(512), s(1024, 32)), s.dtype))
@@ -27,10 +26,5 @@ def transformer_training(s):
         lambda like: jax.device_put(rng.standard_normal(like.shape, s.dtype) / 32),
         jax.eval_shape(lambda: model.init(jax.random.key(0), x)),
     )
-    gradient = jax.jit(jax.grad(lambda weights, x: jnp.square(model.apply(weights, x)).mean()))
-
-    def step():
-        first = jax.block_until_ready(gradient(weights, x))["params"]["layers_0"]
-        return first["Dense_0"]["kernel"]
-
-    return step
+    forward = jax.jit(model.apply)
+    return lambda: jax.block_until_ready(forward(weights, x))
