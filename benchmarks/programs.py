@@ -168,7 +168,7 @@ def markdown(saved):
     """The lines of a table for each kind of program, and of one that compares with TF32."""
     types = {p.name: p.dtype for p in PROGRAMS}
     for title, rows in kinds(saved):
-        yield f"| {title.capitalize()} | Type | Time unchanged | Speed | Difference |"
+        yield f"| {title.capitalize()} | Precision | Time unchanged | Speed | Difference |"
         yield "|---|---|--:|--:|--:|"
         for name, row in rows.items():
             cells = duration(row["seconds"][UNCHANGED]), speed_of(row), error(row["difference"])
