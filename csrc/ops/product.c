@@ -202,4 +202,5 @@ void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) 
     p->precision = o->precision;
     p->symmetry = o->symmetry;
     p->triangle = o->triangle;
+    p->is_normwise = false;
 }

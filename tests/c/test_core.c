@@ -116,9 +116,9 @@ static int64_t problems_of(gl_tensor a, gl_tensor b, gl_gemm_problem *last) {
 }
 
 static void batch_axes_merge(void) {
-    gl_gemm_problem p = {0};
+    gl_gemm_problem p = {.is_normwise = true}; /* callers do not clear it */
     gl_tensor stack = dense(4, (int64_t[]){2, 5, 3, 4});
-    CHECK(problems_of(stack, dense(1, (int64_t[]){4}), &p) == 1);
+    CHECK(problems_of(stack, dense(1, (int64_t[]){4}), &p) == 1 && !p.is_normwise);
     CHECK(p.batch == 10 && p.m == 3 && p.n == 1 && p.k == 4 && p.a.bs == 12 && p.b.bs == 0);
     CHECK(problems_of(stack, dense(3, (int64_t[]){5, 4, 6}), &p) == 2);
     CHECK(p.batch == 5 && p.a.data == arena + 240 && p.b.data == arena && p.b.bs == 24);
