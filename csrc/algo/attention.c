@@ -4,6 +4,7 @@
 #include "core/panel.h"
 
 enum {
+    MOST_PIECES = 256, /* of a sum, so that planning an absurd length takes no time */
     CAUSAL_BLOCKS = 8, /* a causal head has at least so many, which skip 44% of its scores */
     CAUSAL_WIDTHS = 32 /* and they have at most so many widths, since each needs its own plans */
 };
@@ -85,7 +86,7 @@ static gl_status multiply(const block *b, gl_matrix out, int64_t m, int64_t n, g
 /* The same for a sum over rows or keys, in pieces. */
 static gl_status sum_up(const block *b, gl_matrix out, int64_t m, int64_t n, gl_matrix left,
                         gl_matrix right, int64_t k, bool adds) {
-    int64_t most = b->tasks->leaves->most_terms, at = 0;
+    int64_t most = gl_max(b->tasks->leaves->most_terms, gl_round_up(k / MOST_PIECES, 64)), at = 0;
     for (; k - at > most + most / 4; at += most, adds = true)
         GL_TRY(multiply(b, out, m, n, gl_matrix_at(left, 0, 0, at), gl_matrix_at(right, 0, at, 0),
                         most, adds));
