@@ -37,6 +37,7 @@ typedef struct {
     bool causal; /* row i sees keys 0 to i */
     bool backward;
     bool has_no_outputs; /* so the gradients are 0 */
+    bool is_awaited;     /* a result goes to the host, so the call lasts as long as its kernels */
     gl_attention_rival rival;
     const gl_tensor *operands[GL_ATTENTION_ROLES];
 } gl_attention_problem;

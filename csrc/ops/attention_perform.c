@@ -123,6 +123,7 @@ static gl_status stage_and_run(gl_call *call, int device, gl_summary *explained)
         gl_tensor *t = &g.views[role];
         *t = *r->operands[role];
         gl_dtype dtype = t->dtype == GL_BOOL ? GL_BOOL : GL_F32;
+        p.is_awaited |= t->device == GL_CPU && gl_in_set(r->results, role);
         if (t->device != device || t->dtype != dtype)
             GL_TRY(gl_stage_operand_on(call, role, t, device, dtype));
         stretch(t, role, o);

@@ -69,6 +69,12 @@ int main(void) {
     CHECK(!gl_plan_fused(&c.p, &sliver, &plan, &summary));
     c.tensors[GL_ATTENTION_DQ].strides[0] = 0; /* so two items would add to it */
     CHECK(!gl_plan_fused(&c.p, &hopper, &plan, &summary));
+    describe(&c, 1 << 17, 64, false);
+    c.p.is_awaited = true;
+    CHECK(gl_plan_fused(&c.p, &hopper, &plan, &summary) && plan.panel.units == 2);
+    describe(&c, 1 << 17, 64, true);
+    c.p.is_awaited = true;
+    CHECK(!gl_plan_fused(&c.p, &hopper, &plan, &summary));
     describe(&c, 100, 129, false);
     CHECK(!gl_plan_fused(&c.p, &hopper, &plan, &summary));
     return check_result();

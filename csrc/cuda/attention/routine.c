@@ -56,8 +56,10 @@ static gl_status launch(const gl_queue *q, const gl_work *w, char *workspace) {
     const attention_plan *x = GL_PLAN_IN(w, const attention_plan);
 #ifdef GL_WITH_HOPPER
     if (x->is_fused) {
+        const gl_attention_problem *p = w->problem;
         for (int unit = 0; unit < x->fused.units; unit += x->fused.panel.units) {
             gl_fused_panel panel = gl_fused_panel_at(&x->fused, unit, workspace);
+            if (unit > 0 && p->is_awaited) GL_TRY(gl_cuda_finish(q));
             GL_TRY(gl_cuda_zero(q, workspace, x->fused.zeroed_bytes));
             if (unit == 0 && x->fused.mask_tiles)
                 GL_TRY(gl_launched(gl_launch_fused_mask(&panel, x->fused.mask_tiles, q->stream)));

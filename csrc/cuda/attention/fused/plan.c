@@ -147,6 +147,11 @@ bool gl_plan_fused(const gl_attention_problem *p, const gl_gpu *gpu, gl_fused_pl
     const char *no_room = "one head does not fit the memory limit";
     if (tiles > MOST_TILES) return gl_decline(summary, no_room);
     gl_panel panel = {.batch = gl_min(gl_min(plan->units, MOST_UNITS), MOST_TILES / tiles)};
+    if (p->is_awaited) { /* so that Ctrl-C need not wait long for a panel */
+        double work = (double)x->members * x->rows * x->keys * x->width * (p->backward ? 4 : 1);
+        panel.batch = (int64_t)fmin((double)panel.batch, 0x1p43 / fmax(work, 1));
+        if (!panel.batch) return gl_decline(summary, "one head would take too long to interrupt");
+    }
     while ((summary->workspace_bytes = lay_out(plan, panel.batch)) > gpu->memory_limit)
         if (!gl_halve_panel(&panel, (gl_panel_cuts){0})) return gl_decline(summary, no_room);
     x->units = (int)panel.batch;
