@@ -52,7 +52,7 @@ def test_training_follows_the_same_path(torch):
     unchanged = losses_in_training(torch, 200)
     with gl.accelerate(always=True) as on:
         accelerated = losses_in_training(torch, 200)
-    assert (on.taken, on.passed) == (200 * 27, 0), on.report()
+    assert (on.taken, on.passed) == (200 * (27 + 4), 0), on.report()  # products and attention
     assert unchanged[-1] < unchanged[0] / 4
     np.testing.assert_allclose(accelerated, unchanged, rtol=0.01, equal_nan=False)
 

@@ -295,7 +295,9 @@ def test_illegal_and_empty_calls_are_the_original_s(solvers, name):
         wrong["n"] = [0]  # cuSOLVER's own kernel faults on -1
     for key in sorted(wrong.keys() & SIGNATURES[name]):
         for value in wrong[key]:
-            plain, hooked = (Call(solvers, name, **example(name, 4) | {key: value}) for _ in "ab")
+            given = example(name, 4) | {key: value}
+            first, plain, hooked = (Call(solvers, name, **given) for _ in "abc")
+            first()  # which may report the error that an earlier bad call left
             expected = plain()
             with gl.accelerate(always=True) as on:
                 outcome = hooked()
