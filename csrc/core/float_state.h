@@ -33,6 +33,10 @@ static inline gl_float_state gl_use_default_mode(void) {
 static inline void gl_restore_float_state(const gl_float_state *state) {
     gl_change_float_state(0, *state);
 }
+
+static inline bool gl_rounds_to_nearest(void) {
+    return (_mm_getcsr() & _MM_ROUND_MASK) == _MM_ROUND_NEAREST;
+}
 #else
 #include <fenv.h>
 
@@ -51,4 +55,6 @@ static inline gl_float_state gl_use_default_mode(void) {
 }
 
 static inline void gl_restore_float_state(const gl_float_state *state) { (void)fesetenv(state); }
+
+static inline bool gl_rounds_to_nearest(void) { return fegetround() == FE_TONEAREST; }
 #endif

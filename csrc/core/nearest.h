@@ -22,6 +22,14 @@ typedef struct {
     int64_t first;
 } gl_nearest_problem;
 
+/* The most columns of bytes whose distances or dot products cannot pass 2^24, and so are exact in
+ * float32. */
+GL_INLINE int64_t gl_longest_exact_sum(gl_dtype a, gl_dtype b, gl_metric metric) {
+    int64_t gap = a == b ? 255 : 255 + 128;
+    int64_t product = (a == GL_U8 ? 255LL : 128) * (b == GL_U8 ? 255 : 128);
+    return (1 << 24) / (metric == GL_L2 ? gap * gap : product);
+}
+
 /* The part that has at most q queries from i on, and n points from j on. */
 GL_INLINE gl_nearest_problem gl_nearest_block(const gl_nearest_problem *p, int64_t i, int64_t j,
                                               int64_t q, int64_t n) {

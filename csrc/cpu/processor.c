@@ -13,8 +13,8 @@
 
 enum { LEAST_L2_BYTES = 256 << 10, USUAL_L2_BYTES = 512 << 10, MOST_L2_BYTES = 2 << 20 };
 
-static const gl_isa *available[4]; /* best first */
-static const char *names[5];       /* of those, then null */
+static const gl_isa *available[5]; /* best first */
+static const char *names[6];       /* of those, then null */
 static const gl_isa *_Atomic in_force;
 static int64_t l2_bytes;
 static const char *name = "unnamed processor";
@@ -40,6 +40,13 @@ static void inspect(void) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
         count = add_avx512();
+    if (count && __builtin_cpu_supports("amx-bf16")) {
+        static gl_isa with_amx;
+        with_amx = gl_isa_avx512;
+        with_amx.name = "amx", with_amx.amx = &gl_amx;
+        memmove(available + 1, available, count++ * sizeof *available);
+        available[0] = &with_amx;
+    }
     unsigned eax, ebx, ecx, edx;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
         __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C))
@@ -75,7 +82,7 @@ gl_cpu gl_cpu_facts(void) {
                     .vector_bytes = isa->vector_bytes,
                     .tile_bytes = isa->tile_bytes,
                     .l2_bytes = l2_bytes,
-                    .with_duos = isa->duos ? isa : NULL};
+                    .with_duos = isa->duos || isa->amx ? isa : NULL};
 }
 
 const char *gl_cpu_name(void) {

@@ -12,7 +12,7 @@ typedef struct {
     int vector_bytes;        /* of a register */
     int tile_bytes;          /* of one row of a register tile */
     int64_t l2_bytes;        /* of one core */
-    const gl_isa *with_duos; /* the instruction set in force if it has `duos`, or else null */
+    const gl_isa *with_duos; /* the instruction set in force if it has `duos` or `amx`, or null */
 } gl_cpu;
 
 const gl_isa *gl_isa_in_force(void);

@@ -74,10 +74,7 @@ static gl_status check_given_results(const gl_request *r, gl_dtype score_dtype) 
 static gl_dtype dtype_of_scores(gl_dtype a, gl_dtype b, int64_t d, gl_metric metric) {
     if (!gl_dtype_is_byte(a) || !gl_dtype_is_byte(b) || metric == GL_COSINE)
         return gl_sum_dtype(a, b);
-    int64_t gap = a == b ? 255 : 255 + 128;
-    int64_t term =
-        metric == GL_L2 ? gap * gap : (a == GL_U8 ? 255LL : 128) * (b == GL_U8 ? 255 : 128);
-    return d * term > 1 << 24 ? GL_F64 : GL_F32;
+    return d > gl_longest_exact_sum(a, b, metric) ? GL_F64 : GL_F32;
 }
 
 static gl_status check(gl_request *r) {

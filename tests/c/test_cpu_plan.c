@@ -66,6 +66,8 @@ static void check_vectors_and_duos(void) {
     p = product(GL_C64, 1, 1, 200, 200);
     CHECK(takes("tiny", p) && !plan_on(&server, p).pack_b);
     CHECK(plan_on(&server, product(GL_C64, 1, 1, 2000, 2000)).streams);
+    CHECK(plan_on(&server, product(GL_F32, 1, 200000, 1, 3)).short_rows);
+    CHECK(takes("tiny", product(GL_F32, 1000, 2, 300, 3)));
 
     gl_cpu cpu = server;
     cpu.with_duos = &gl_isa_portable; /* a planner only passes it on */
@@ -73,6 +75,15 @@ static void check_vectors_and_duos(void) {
     CHECK(plan_on(&cpu, p).with_duos && !plan_on(&server, p).with_duos);
     p.b.dtype = GL_F16;
     CHECK(!plan_on(&cpu, p).with_duos);
+
+    static const gl_amx_kernels none;
+    gl_isa with_amx = {.amx = &none};
+    cpu.with_duos = &with_amx;
+    gl_cpu_gemm_plan slabs = plan_on(&cpu, product(GL_BF16, 1, 3001, 2003, 1999));
+    CHECK(slabs.task_m % GL_AMX_SIDE == 0 && slabs.step_m % GL_AMX_SIDE == 0 &&
+          slabs.step_k % GL_AMX_SIDE == 0);
+    CHECK(slabs.b_bytes >= slabs.task_n * gl_amx_pitch(slabs.step_k) * 4);
+    CHECK(!plan_on(&cpu, product(GL_BF16, 1, 512, 512, 8)).with_duos);
 }
 
 static void check_refusals(void) {

@@ -198,11 +198,12 @@ static void check_activations(gl_dtype type) {
 
 int main(int argc, char **argv) {
     long rounds = argc > 1 ? strtol(argv[1], NULL, 10) : 1;
-    static const int64_t shapes[][4] = {{1, 101, 290, 270}, {1, 1, 4200, 70}, {1, 9, 1100, 130},
-                                        {1, 1100, 5, 130},  {1, 700, 1, 300}, {1, 1, 1, 150001},
-                                        {2, 7, 5, 9000},    {1, 9000, 3, 3},  {1, 30, 70, 2100},
-                                        {3000, 3, 3, 3},    {40, 33, 20, 35}, {70, 32, 1, 32},
-                                        {1, 130, 300, 0},   {1, 200, 200, 1}};
+    static const int64_t shapes[][4] = {
+        {1, 101, 290, 270}, {1, 1, 4200, 70},  {1, 9, 1100, 130}, {1, 1100, 5, 130},
+        {1, 700, 1, 300},   {1, 1, 1, 150001}, {2, 7, 5, 9000},   {1, 9000, 3, 3},
+        {1, 30, 70, 2100},  {3000, 3, 3, 3},   {40, 33, 20, 35},  {70, 32, 1, 32},
+        {1, 130, 300, 0},   {1, 200, 200, 1},  {1, 9001, 1, 3},   {5, 77, 1, 2},
+        {1, 3001, 1, 11},   {1, 3, 4000, 5},   {9, 2, 300, 3}};
     for (long round = 0; round < rounds; round++) {
         for (int i = 0; i < 250; i++)
             check_product(random_side(20), random_side(9), random_side(9), random_side(9) - 1,
@@ -221,7 +222,7 @@ int main(int argc, char **argv) {
     }
     for (int i = 0; gl_cpu_isas()[i]; i++) {
         CHECK(gl_cpu_force_isa(gl_cpu_isas()[i]) == GL_OK);
-        for (int j = 0; gl_isa_in_force()->duos && j < 12; j++)
+        for (int j = 0; gl_cpu_facts().with_duos && j < 12; j++)
             check_change_from_duos(random_side(110), random_side(200), 1 + random_side(700));
         check_activations(GL_F32);
         check_activations(GL_F64);

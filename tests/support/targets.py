@@ -5,9 +5,11 @@ from hypothesis import HealthCheck, Phase, settings
 
 import gemmlet as gl
 
-# avx512_bf16 has every kernel of avx512, so it stands for both.
 _ISAS = gl._native.cpu_isas()
-CPU_BACKENDS = [f"cpu_{isa}" for isa in _ISAS if f"{isa}_bf16" not in _ISAS]
+EVERY_ISA = [f"cpu_{isa}" for isa in _ISAS]
+# These differ only in large bfloat16 products, so the first that is present stands for all.
+_SPARE = [isa for isa in ("amx", "avx512_bf16", "avx512") if isa in _ISAS][1:]
+CPU_BACKENDS = [f"cpu_{isa}" for isa in _ISAS if isa not in _SPARE]
 BACKENDS = [*CPU_BACKENDS, pytest.param("cuda", marks=pytest.mark.gpu)]
 
 KERNELS = {device: ["auto", *names] for device, names in gl._native.kernel_names().items()}

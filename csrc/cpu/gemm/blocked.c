@@ -9,6 +9,7 @@
 #include "cpu/scratch.h"
 #include "cpu/simd/inline.h"
 #include "cpu/threads.h"
+#include "cpu/tile_permission.h"
 
 enum {
     PACK_ROWS = 16,          /* rows of b that are dealt out to the panels together */
@@ -20,6 +21,7 @@ typedef struct {
     const gl_cpu_gemm_plan *plan;
     const gl_isa *isa;
     const gl_duo_kernels *duos; /* null, or a and b are packed for these */
+    const gl_amx_kernels *amx;  /* likewise */
     gl_dtype sum, a_dtype;
     int64_t row_blocks, col_blocks, tasks;
     char *scratch;
@@ -27,7 +29,7 @@ typedef struct {
 } work;
 
 /* How many lanes hold `k` terms, once they are packed. */
-static int64_t lanes_for(const work *w, int64_t k) { return w->duos ? (k + 1) / 2 : k; }
+static int64_t lanes_for(const work *w, int64_t k) { return w->duos || w->amx ? (k + 1) / 2 : k; }
 
 /* Packs b, or the transpose of a. */
 static void pack(const work *w, gl_matrix dst, gl_matrix src, int64_t k, int64_t n) {
@@ -50,8 +52,20 @@ static gl_matrix pack_whole(const work *w, gl_matrix x, char *scratch, int64_t k
     return packed;
 }
 
+/* Packs b, or the transpose of a, for AMX. Returns the transpose of that. */
+static gl_matrix pack_slabs(const work *w, gl_matrix x, char *scratch, int64_t k, int64_t n,
+                            bool is_a) {
+    gl_matrix slabs = gl_dense_matrix(scratch, w->sum, n, gl_amx_pitch(k));
+    w->amx->pack(slabs, x, k, n, is_a);
+    return slabs;
+}
+
 /* This and the next return the least exponent, if they pack duos. */
 static int pack_a(const work *w, gl_block *q, int64_t k, char *scratch) {
+    if (w->amx) {
+        q->a = pack_slabs(w, gl_matrix_transposed(q->a), scratch, k, q->m, true);
+        return 0;
+    }
     bool by_columns = w->plan->a_by_columns;
     gl_matrix t = pack_whole(w, gl_matrix_transposed(q->a), scratch, k, q->m, by_columns);
     q->a = gl_matrix_transposed(t);
@@ -59,11 +73,23 @@ static int pack_a(const work *w, gl_block *q, int64_t k, char *scratch) {
     return by_columns ? w->duos->make_ready(t, q->k, q->m) : w->duos->make_ready(q->a, q->m, q->k);
 }
 
-/* Panels as wide as a tile, each of them contiguous. */
+/* Panels as wide as a tile, each of them contiguous. Those of a few terms would not repay a copy
+ * each, and stay side by side. */
 static int pack_panels(const work *w, gl_block *q, int64_t k, char *scratch) {
     int64_t width = w->isa->tile_bytes / gl_dtype_size(w->sum);
+    if (w->amx) {
+        q->b = gl_matrix_transposed(pack_slabs(w, q->b, scratch, k, q->n, false));
+        q->b_panel = width * q->b.cs;
+        return 0;
+    }
     gl_matrix panels = gl_dense_matrix(scratch, w->sum, q->k, gl_min(width, q->n));
     panels.conj = q->b.conj && w->a_dtype == w->sum; /* a real kernel cannot conjugate */
+    if (!w->duos && k <= GL_CPU_FEW_TERMS && q->n > width) {
+        panels.rs = gl_cpu_pitch(q->n * gl_dtype_size(w->sum)) / gl_dtype_size(w->sum);
+        pack(w, panels, q->b, k, q->n);
+        q->b = panels;
+        return 0;
+    }
     int64_t step = q->n > width && gl_abs(q->b.cs) < gl_abs(q->b.rs) ? PACK_ROWS : k;
     for (int64_t l = 0; l < k; l += step)
         for (int64_t j = 0; j < q->n; j += width)
@@ -79,7 +105,9 @@ static int pack_panels(const work *w, gl_block *q, int64_t k, char *scratch) {
 }
 
 static void run_step(const work *w, const gl_block *q) {
-    if (w->duos)
+    if (w->amx)
+        w->amx->multiply(q);
+    else if (w->duos)
         w->duos->multiply(q);
     else
         gl_run_block(w->isa, w->sum, w->plan->dots, q);
@@ -119,7 +147,7 @@ static void run_triangle(const work *w, const gl_block *q, int64_t diagonal) {
     bool upper = w->p->triangle == GL_UPPER;
     bool inside = upper ? diagonal + q->m <= 1 : diagonal >= q->n - 1;
     int64_t width = w->isa->tile_bytes / gl_dtype_size(w->sum);
-    int64_t height = inside ? q->m : GL_CPU_TILE_ROWS;
+    int64_t height = inside ? q->m : w->amx ? GL_AMX_SIDE : GL_CPU_TILE_ROWS;
     for (int64_t i = 0; i < q->m; i += height) {
         gl_block band = *q;
         band.m = gl_min(height, q->m - i);
@@ -167,6 +195,7 @@ INLINE int64_t add_terms(const work *w, progress *s, int64_t l, int64_t top, int
                   .add = l > 0 || plan->subtracts,
                   .negate = plan->subtracts,
                   .streams = plan->streams,
+                  .short_rows = plan->short_rows,
                   .real_a = !gl_dtype_is_complex(p->a.dtype),
                   .real_b = !gl_dtype_is_complex(p->b.dtype)};
     int least_of_a = 0, least_of_b = 0;
@@ -278,6 +307,7 @@ gl_status gl_cpu_blocked(const gl_cpu_gemm_plan *plan, char *workspace) {
               .plan = plan,
               .isa = plan->with_duos ? plan->with_duos : gl_isa_in_force(),
               .duos = plan->with_duos ? plan->with_duos->duos : NULL,
+              .amx = plan->with_duos ? plan->with_duos->amx : NULL,
               .sum = gl_dtype_of_sums(p),
               .a_dtype = gl_cpu_a_dtype(p, plan->route),
               .row_blocks = gl_ceil_div(p->m, plan->task_m),
@@ -288,6 +318,7 @@ gl_status gl_cpu_blocked(const gl_cpu_gemm_plan *plan, char *workspace) {
     if (plan->k_splits > 1)
         w.partials = gl_dense_matrix(scratch + plan->threads * (plan->a_bytes + plan->b_bytes),
                                      w.sum, p->m, p->n);
+    if (w.amx) gl_update_tile_permission();
     GL_TRY(gl_parallel_for(w.tasks, plan->threads, run_task, &w));
     if (plan->k_splits == 1) return GL_OK;
     gl_matrix partials = gl_view_as_real(

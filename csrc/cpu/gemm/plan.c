@@ -1,6 +1,8 @@
 #include "cpu/gemm/plan.h"
 
+#include "core/float_state.h"
 #include "core/normalise.h"
+#include "cpu/copy.h"
 #include "cpu/gemm/rewrite.h"
 #include "cpu/scratch.h"
 #include "cpu/simd/inline.h"
@@ -30,6 +32,15 @@ enum {
 
 const char *const gl_cpu_gemm_kernels[] = {"reference", "tiny", "packed", "skinny", "dot", 0};
 
+static bool uses_amx(const gl_cpu_gemm_plan *plan) {
+    return plan->with_duos && plan->with_duos->amx;
+}
+
+/* A result is cut between multiples of this many rows. */
+static int64_t row_unit(const gl_cpu_gemm_plan *plan) {
+    return uses_amx(plan) ? GL_AMX_SIDE : 2 * GL_CPU_TILE_ROWS;
+}
+
 static int64_t clamp(int64_t x, int64_t low, int64_t high) { return gl_max(low, gl_min(x, high)); }
 
 static int64_t sum_size(const gl_gemm_problem *p) { return gl_dtype_size(gl_dtype_of_sums(p)); }
@@ -58,10 +69,17 @@ static double matrix_cycles(const gl_gemm_problem *p, const gl_cpu *cpu) {
 
 /* ---- Orientation and packing ---- */
 
+/* In place, since copies of the problem would be a sixth of a small call. */
 static void transpose_if(bool wanted, gl_gemm_problem *p) {
     if (!wanted) return;
-    gl_gemm_problem t = gl_gemm_transposed(p);
-    memcpy(p, &t, opaque(sizeof t));
+    gl_matrix a = p->a;
+    p->a = p->b, p->b = a;
+    gl_exchange(&p->m, &p->n);
+    UNROLLED for (gl_role role = GL_A; role < GL_ROLES; role++) {
+        gl_matrix *x = gl_gemm_operand(p, role);
+        gl_exchange(&x->rs, &x->cs);
+    }
+    if (p->triangle) p->triangle = p->triangle == GL_UPPER ? GL_LOWER : GL_UPPER;
 }
 
 /* Whether neighbours in a row lie closer than neighbours in a column. */
@@ -84,6 +102,8 @@ static double cycles_along_k(const gl_gemm_problem *p, const gl_cpu *cpu) {
 }
 
 static bool dots_are_faster(const gl_gemm_problem *p, const gl_cpu *cpu) {
+    /* A tall column has kernels that add up many rows' lanes at once. */
+    if (p->n == 1 && p->m > GL_CPU_TINY_SIDE && p->k > 1 && p->a.cs == 1) return true;
     return cycles_along_k(p, cpu) < cycles_along_n(p, cpu);
 }
 
@@ -96,12 +116,24 @@ static void choose_packing(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
                    (plan->dots && !gl_is_row_major(p->a, p->k));
     plan->pack_b = (p->b.dtype != sum && !widen_b) ||
                    !(plan->dots ? is_column_major(p->b, p->k) : gl_is_row_major(p->b, p->n));
+    plan->short_rows = plan->dots && p->n == 1 && p->k > 1 && p->k <= GL_CPU_SHORT_ROW &&
+                       parts(p) == 1 && !plan->pack_a && p->a.rs == p->k && p->epilogue.out.rs == 1;
 }
 
 /* ---- Routes ---- */
 
 static bool is_tiny(const gl_gemm_problem *p) {
     return gl_max(p->m, gl_max(p->n, p->k)) <= GL_CPU_TINY_SIDE;
+}
+
+static int64_t largest_matrix(const gl_gemm_problem *p) {
+    return gl_max(p->m * p->n, p->k * gl_max(p->m, p->n));
+}
+
+/* A long side is no bar to the tiny route, if the others are short enough. */
+static bool fits_in_a_step(const gl_gemm_problem *p) {
+    return gl_max(p->m, gl_max(p->n, p->k)) <= STAGED_BYTES &&
+           largest_matrix(p) * sum_size(p) <= STAGED_BYTES;
 }
 
 /* Whether it is a matrix times a vector, with too little work to share or to repay cutting it into
@@ -119,9 +151,23 @@ static bool is_small_vector_product(const gl_gemm_problem *p, const gl_cpu *cpu)
            (matrix->rs == 1 || matrix->cs == 1);
 }
 
+static bool takes_duos(const gl_gemm_problem *p, const gl_cpu *cpu) {
+    if (!cpu->with_duos || p->a.dtype != GL_BF16 || p->b.dtype != GL_BF16) return false;
+    return cpu->with_duos->amx ? p->k >= GL_AMX_SIDE / 2 && gl_rounds_to_nearest() : p->k > 1;
+}
+
+/* With AMX, memory bounds a product whose short side has a few slabs. Rows of the large operand
+ * that run along k then pass best as a, which is fetched ahead and never leaves the first cache. */
+static bool passes_large_operand(const gl_gemm_problem *p, const gl_cpu *cpu) {
+    int64_t short_side = gl_min(p->m, p->n);
+    return takes_duos(p, cpu) && cpu->with_duos->amx && short_side <= 4LL * GL_AMX_SIDE &&
+           gl_min(p->k, gl_max(p->m, p->n)) >= 4 * short_side &&
+           (p->m > p->n ? p->a.cs : p->b.rs) == 1;
+}
+
 /* Leaves `p` in the orientation that suits the route. */
 static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *plan) {
-    if (is_tiny(p)) {
+    if (is_tiny(p) || fits_in_a_step(p)) {
         plan->route = GL_CPU_TINY;
         plan->summary.reason = "whole matrices fit in the first-level cache";
         return;
@@ -141,6 +187,8 @@ static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan
     } else if (short_side <= GL_CPU_SKINNY_SIDE && p->k >= 2 * short_side) {
         transpose_if(p->m > p->n, p); /* now b outweighs a and the result */
         transpose_if(!runs_along_rows(p->b, p->k, p->n), p);
+    } else if (passes_large_operand(p, cpu)) {
+        transpose_if(p->n > p->m, p);
     } else {
         transpose_if(!runs_along_rows(p->epilogue.out, p->m, p->n), p);
     }
@@ -198,10 +246,9 @@ static void plan_tiny(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *p
     plan->a_by_columns = !plan->dots && p->a.rs == 1;
     plan->step_batch = 1;
     if (p->batch == 1) return;
-    int64_t largest = gl_max(p->m * p->n, p->k * gl_max(p->m, p->n));
     bool staged = plan->pack_a || plan->pack_b || !gl_stores_directly(p);
     plan->step_batch =
-        gl_max(1, (staged ? STAGED_BYTES : IN_PLACE_BYTES) / (largest * sum_size(p)));
+        gl_max(1, (staged ? STAGED_BYTES : IN_PLACE_BYTES) / (largest_matrix(p) * sum_size(p)));
     group_matrices(p, cpu, plan);
 }
 
@@ -235,7 +282,7 @@ static void cut_result(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t most
         int64_t most_m = SUMS_BYTES / (gl_min(n, p->n) * size);
         int64_t across = others * gl_ceil_div(p->n, n), least_rows = gl_ceil_div(p->m, most_m);
         for (int64_t rows = least_rows; rows < least_rows + threads; rows++) {
-            int64_t m = gl_round_up(gl_ceil_div(p->m, rows), 2 * GL_CPU_TILE_ROWS);
+            int64_t m = gl_round_up(gl_ceil_div(p->m, rows), row_unit(plan));
             int64_t rounds = gl_ceil_div(across * gl_ceil_div(p->m, m), threads);
             int64_t height = gl_min(m, p->m), width = gl_min(n, p->n);
             double time =
@@ -250,7 +297,7 @@ static void cut_result(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t most
 /* Cuts a square result into blocks, of which only those that reach one triangle have work. */
 static void cut_triangle(const gl_gemm_problem *p, const gl_cpu *cpu, int64_t most_n,
                          gl_cpu_gemm_plan *plan) {
-    int64_t size = sum_size(p), tile_n = cpu->tile_bytes / size, tile_m = 2 * GL_CPU_TILE_ROWS;
+    int64_t size = sum_size(p), tile_n = cpu->tile_bytes / size, tile_m = row_unit(plan);
     int64_t others = gl_ceil_div(p->batch, plan->task_batch) * plan->k_splits;
     int64_t wanted = plan->threads > 1 ? gl_ceil_div(TRIANGLE_TASKS * plan->threads, others) : 1;
     int64_t cols = gl_ceil_div(p->n, most_n);
@@ -265,12 +312,17 @@ static void size_scratch(const gl_gemm_problem *p, gl_cpu_gemm_plan *plan) {
     if (plan->pack_a)
         plan->a_bytes = plan->a_by_columns ? plan->step_k * gl_cpu_pitch(plan->step_m * size)
                                            : plan->step_m * k_pitch;
-    if (plan->with_duos) /* duos of twice as many columns take the same room */
-        plan->b_bytes = plan->widened_n * size * gl_round_up(plan->step_k, 2);
+    if (uses_amx(plan)) {
+        int64_t pitch = gl_amx_pitch(plan->step_k) * size;
+        plan->a_bytes = gl_round_up(plan->step_m, GL_AMX_SIDE) * pitch;
+        plan->b_bytes = gl_round_up(plan->task_n, GL_AMX_SIDE) * pitch;
+    } else if (plan->with_duos) /* duos of twice as many columns take the same room */
+        plan->b_bytes = gl_cpu_pitch(plan->widened_n * size) * gl_round_up(plan->step_k, 2);
     else if (plan->pack_b)
-        plan->b_bytes = plan->dots
-                            ? plan->task_n * k_pitch
-                            : gl_round_up(plan->task_n * size, WIDEST_TILE_BYTES) * plan->step_k;
+        plan->b_bytes =
+            plan->dots
+                ? plan->task_n * k_pitch
+                : gl_cpu_pitch(gl_round_up(plan->task_n * size, WIDEST_TILE_BYTES)) * plan->step_k;
     if (plan->k_splits == 1 && (p->symmetry || !gl_stores_directly(p))) {
         int64_t rows = plan->step_k < p->k ? plan->task_m : plan->step_m;
         plan->sums_bytes = gl_round_up(rows * plan->task_n * size, 64);
@@ -316,27 +368,34 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
         int64_t terms = paired ? PACKED_STEP_K / 2 : PACKED_STEP_K;
         most_k = terms + terms / 8; /* a little more saves a pass */
         most_n = cpu->l2_bytes / 2 / (terms * size);
-        if (cpu->with_duos && p->a.dtype == GL_BF16 && p->b.dtype == GL_BF16 && p->k > 1) {
+        if (takes_duos(p, cpu)) {
             plan->with_duos = cpu->with_duos;
             most_k *= 2;
             plan->prefetches_b = p->m <= FEW_STEPS * step_m;
+        }
+        if (uses_amx(plan)) {
+            plan->summary.reason = "slabs are packed for AMX, which may need GEMMLET_AMX=1";
+            plan->step_m = GL_AMX_SIDE;
+            most_n /= 2; /* sums pass so fast that they need more of the cache */
         }
         plan->pack_b = true;
         plan->pack_a |= repays_packing_a(p, step_m);
         plan->a_by_columns = (paired || plan->with_duos) && p->a.rs == 1 && p->a.cs != 1;
         split_k(p, cpu, 2 * step_m, 128, 1024, plan);
     }
-    plan->step_k = even_part(plan->split_length, most_k, plan->dots || plan->streams ? 16 : 4);
+    int64_t k_unit = plan->dots || plan->streams ? 16 : 4;
+    plan->step_k = even_part(plan->split_length, most_k, uses_amx(plan) ? GL_AMX_SIDE : k_unit);
     plan->step_k = gl_min(plan->step_k, plan->split_length);
     /* Short rows go many at a time, to spread the cost of a step. */
     if (!plan->dots) {
         int64_t rows = L1_BLOCK_BYTES / size / gl_max(plan->step_k, p->n);
-        plan->step_m = gl_max(plan->step_m, rows - rows % GL_CPU_TILE_ROWS);
+        plan->step_m =
+            gl_max(plan->step_m, rows - rows % (uses_amx(plan) ? GL_AMX_SIDE : GL_CPU_TILE_ROWS));
     }
     group_matrices(p, cpu, plan);
     (p->symmetry ? cut_triangle : cut_result)(p, cpu, most_n, plan);
     plan->step_m = gl_min(plan->step_m, plan->task_m);
-    if (plan->with_duos) {
+    if (plan->with_duos && !uses_amx(plan)) {
         int64_t tile_n = cpu->tile_bytes / size;
         plan->widened_n =
             gl_round_up(gl_min(plan->task_n, gl_round_up(most_n, tile_n) / 2), tile_n);
@@ -382,7 +441,8 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
         q->symmetry = GL_ASYMMETRIC;
     plan->summary.kernel = gl_cpu_gemm_kernels[plan->route];
     plan->split_length = q->k;
-    double cycles = matrix_cycles(q, cpu) * (double)q->batch;
+    bool is_one_task = plan->route == GL_CPU_TINY && q->batch == 1;
+    double cycles = is_one_task ? 0 : matrix_cycles(q, cpu) * (double)q->batch;
     plan->threads = gl_threads_for(plan->route == GL_CPU_REFERENCE ? cycles * 16 : cycles, cpu);
     if (plan->route == GL_CPU_TINY)
         plan_tiny(q, cpu, plan);

@@ -5,9 +5,12 @@
 #include "core/summary.h"
 #include "cpu/processor.h"
 
-/* The tiny route takes sides up to this, or a small matrix and a vector. It has this much stack for
- * each operand. */
+/* The tiny route takes sides up to this, other small matrices, or a matrix and a vector. It has
+ * this much stack for each operand. */
 enum { GL_CPU_TINY_SIDE = 32, GL_CPU_TINY_BYTES = GL_CPU_TINY_SIDE * GL_CPU_TINY_SIDE * 16 };
+
+/* So few rows of b are packed whole, and not in panels. */
+enum { GL_CPU_FEW_TERMS = 16 };
 
 typedef enum {
     GL_CPU_REFERENCE, /* one output at a time */
@@ -28,14 +31,14 @@ typedef struct {
 
     /* A task takes step_batch matrices (tiny), or step_m rows and step_k terms, at a time. */
     int64_t step_batch, step_m, step_k;
-    bool dots;               /* vectors run along k, not along n */
-    bool pack_a, pack_b;     /* copied to scratch in the sum type, not read in place */
-    bool a_by_columns;       /* the copy of a is column-major */
-    bool streams;            /* as in gl_block */
-    bool prefetches_b;       /* rather than a, whose rows are few */
-    bool subtracts;          /* see gl_subtract_in_place */
-    const gl_isa *with_duos; /* null, or packs a and b as duos and multiplies them */
-    int64_t widened_n;       /* the columns to take at a time, where data does not suit duos */
+    bool dots;                /* vectors run along k, not along n */
+    bool pack_a, pack_b;      /* copied to scratch in the sum type, not read in place */
+    bool a_by_columns;        /* the copy of a is column-major */
+    bool streams, short_rows; /* as in gl_block */
+    bool prefetches_b;        /* rather than a, whose rows are few */
+    bool subtracts;           /* see gl_subtract_in_place */
+    const gl_isa *with_duos;  /* null, or packs a and b as duos and multiplies them */
+    int64_t widened_n;        /* the columns to take at a time, where data does not suit duos */
     int64_t a_bytes, b_bytes, sums_bytes; /* scratch of each thread */
 
     /* What the routes compute: the problem after any rewrites (rewrite.h), perhaps folded and

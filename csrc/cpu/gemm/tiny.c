@@ -37,6 +37,7 @@ static void multiply_step(const work *w, int64_t first, int64_t batch) {
                                 : gl_dense_matrix(sums, sum, p->m, p->n),
                   .b_panel = w->isa->tile_bytes / gl_dtype_size(sum),
                   .alpha = direct ? p->epilogue.alpha : 1,
+                  .short_rows = plan->short_rows,
                   .real_a = !gl_dtype_is_complex(p->a.dtype),
                   .real_b = !gl_dtype_is_complex(p->b.dtype)};
     if (plan->pack_a) q.a = staged(w->isa, q.a, a, sum, batch, p->m, p->k, plan->a_by_columns);

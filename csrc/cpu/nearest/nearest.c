@@ -17,7 +17,7 @@ enum {
     FILTERED_POINTS = 32, /* beyond twice k, to repay packing long queries */
     MOST_QUERIES = 256,   /* in a block, whose panels then fit in the second-level cache */
     AMPLE_QUERIES = 128,  /* in a block, to repay its pass over the points */
-    AMPLE_POINTS = 256,   /* for each thread and neighbour, to repay filling heaps of its own */
+    AMPLE_POINTS = 256, /* for each thread and neighbour, to repay filling shortlists of its own */
     BLOCK_BYTES = 2 << 20,
     MOST_BLOCK_BYTES = 32 << 20, /* for which a block is cut below the filter's width */
     SHORT_STEP = 4 * GL_CPU_TILE_ROWS,
@@ -25,7 +25,8 @@ enum {
     DIRECT_STEP = 256,
     DIRECT_STEP_BYTES = 16 << 10,
     MOST_RUNS = 1024,
-    RUN_STEPS = 4, /* at least */
+    RUN_STEPS = 4, /* at least, unless there would be few runs */
+    FEW_RUNS = 64,
 };
 
 typedef struct {
@@ -62,11 +63,12 @@ static const char *reason_to_score_all(const gl_nearest_problem *p, const char *
     return NULL;
 }
 
-/* Points that are sorted worst first would each enter the heaps. So runs of them are visited in
- * strides of the golden ratio, and only a few runs improve on all those before. */
+/* Points that are sorted worst first would each enter the shortlists. So runs of them are visited
+ * in strides of the golden ratio, and only a few runs improve on all those before. */
 static void plan_runs(work *w) {
     int64_t n = w->search.p.n, step = w->search.step;
-    w->run_length = step * gl_max(RUN_STEPS, gl_ceil_div(n, step * MOST_RUNS));
+    w->run_length = step * gl_max(gl_min(RUN_STEPS, gl_ceil_div(n, step * FEW_RUNS)),
+                                  gl_ceil_div(n, step * MOST_RUNS));
     w->runs = gl_ceil_div(n, w->run_length);
     w->run_stride = w->runs * 618 / 1000;
     while (gl_gcd(w->runs, w->run_stride) != 1) w->run_stride++;
@@ -97,8 +99,8 @@ static work plan(const gl_nearest_problem *problem, const char *kernel) {
                   share < (ample_points ? AMPLE_QUERIES : gl_max(unit / 2, 1));
     if (w.by_points) w.threads = (int)gl_min(w.threads, w.runs);
 
-    int64_t each = row + p->k * (int64_t)sizeof(gl_neighbour);
-    int64_t most = gl_max(gl_min(unit, MOST_BLOCK_BYTES / each + 1),
+    int64_t each = row + gl_shortlist_room(p->k) * (int64_t)sizeof(gl_neighbour);
+    int64_t most = gl_max(gl_min(unit, gl_max(1, MOST_BLOCK_BYTES / each)),
                           gl_min(BLOCK_BYTES / each, MOST_QUERIES) / unit * unit);
     int64_t blocks = gl_round_up(gl_ceil_div(p->q, most), w.by_points ? 1 : w.threads);
     s->block = gl_ceil_div(p->q, blocks);
@@ -128,10 +130,11 @@ static bool search_run(const work *w, gl_search *s, int64_t run) {
     return gl_search_points(s, first, end, start_of(w, run + 1));
 }
 
-static void write_results(const gl_nearest_problem *p, int64_t query, gl_neighbour *heap) {
-    gl_sort_neighbours(heap, p->k);
+static void write_results(const gl_nearest_problem *p, int64_t query, const gl_shortlist *list) {
+    gl_neighbour *best = list->items;
+    if (p->k > GL_MOST_IN_ORDER) gl_sort_best(best, list->count, p->k);
     for (int64_t j = 0; j < p->k; j++) {
-        double cost = gl_cost_of(heap[j]), score = p->metric == GL_L2 ? cost : 0 - cost;
+        double cost = gl_cost_of(best[j]), score = p->metric == GL_L2 ? cost : 0 - cost;
         int64_t at = query * p->scores.rs + j * p->scores.cs;
         if (p->scores.dtype == GL_F64)
             ((double *)p->scores.data)[at] = score;
@@ -139,9 +142,9 @@ static void write_results(const gl_nearest_problem *p, int64_t query, gl_neighbo
             ((float *)p->scores.data)[at] = (float)score;
         at = query * p->indices.rs + j * p->indices.cs;
         if (p->indices.dtype == GL_I64)
-            ((int64_t *)p->indices.data)[at] = heap[j].index;
+            ((int64_t *)p->indices.data)[at] = best[j].index;
         else
-            ((int32_t *)p->indices.data)[at] = (int32_t)heap[j].index;
+            ((int32_t *)p->indices.data)[at] = (int32_t)best[j].index;
     }
 }
 
@@ -153,7 +156,7 @@ static void block_task(void *context, int64_t block, int worker) {
     for (int64_t run = 0; run < w->runs; run++)
         if (!search_run(w, s, run)) return;
     for (int64_t i = 0; i < s->queries.count; i++)
-        write_results(p, block * w->search.block + i, s->best + i * p->k);
+        write_results(p, block * w->search.block + i, s->best + i);
 }
 
 static void run_task(void *context, int64_t run, int worker) {
@@ -167,13 +170,14 @@ static void merge_task(void *context, int64_t query, int worker) {
     (void)worker;
     const work *w = context;
     int64_t k = w->search.p.k;
-    gl_neighbour *merged = NULL;
+    gl_shortlist *merged = NULL;
     for (int thread = 0; thread < w->threads; thread++) {
         const gl_search *s = search_of(w, thread);
         if (s->queries.count == 0) continue;
-        gl_neighbour *heap = s->best + query * k;
-        for (int64_t j = k - 1; merged && j >= 0; j--) gl_offer_neighbour(merged, k, heap[j]);
-        if (!merged) merged = heap;
+        gl_shortlist *own = s->best + query;
+        for (int64_t j = 0; merged && j < own->count; j++)
+            gl_offer_neighbour(merged, k, own->items[j]);
+        if (!merged) merged = own;
     }
     GL_ASSUME(merged);
     write_results(&w->search.p, w->first + query, merged);

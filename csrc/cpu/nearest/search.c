@@ -1,5 +1,5 @@
 /* Only the `score` kernel decides which points are kept. The filter spares it the pairs that are
- * proven to cost more than t, the query's worst cost so far.
+ * proven to cost more than t, the bar of the query's shortlist.
  *
  * Let u be the unit roundoff. For distances, a and b are the point and the query less a centre, as
  * rounded, and N = |a|^2 + |b|^2. The computed N - 2 a.b differs from the computed score by at most
@@ -20,7 +20,7 @@
 enum {
     POLL_PRODUCTS = 1 << 22, /* multiply-adds between looks for an interrupt */
     PAIR_PRODUCTS = 32,      /* what a pair costs besides, in multiply-adds */
-    LONGEST_REST = 32,
+    LONGEST_REST = 128,
 };
 
 static double get(const gl_search *s, const void *x, int64_t at) {
@@ -68,8 +68,11 @@ int64_t gl_place_search(const gl_search_plan *plan, char *scratch) {
     int64_t used = gl_round_up(sizeof *s, 64), block = plan->block, step = plan->step;
     int64_t most_costs = gl_round_up(gl_max(block, step), 4);
     bool unit = p->metric == GL_COSINE;
-    s->best = take(scratch, &used, block * p->k * (int64_t)sizeof *s->best);
-    s->costs = take(scratch, &used, most_costs * (int64_t)sizeof *s->costs);
+    int64_t room = gl_shortlist_room(p->k);
+    s->best = take(scratch, &used, block * (int64_t)sizeof *s->best);
+    gl_neighbour *items = take(scratch, &used, block * room * (int64_t)sizeof *items);
+    for (int64_t i = 0; scratch && i < block; i++) s->best[i].items = items + i * room;
+    s->costs = take(scratch, &used, 2 * most_costs * (int64_t)sizeof *s->costs);
     s->shares = take(scratch, &used, most_costs * (int64_t)sizeof *s->shares);
     s->query_copy = take(scratch, &used, unit || !is_ready(s, p->queries) ? block * row : 0);
     s->point_copy = take(scratch, &used, unit || !is_ready(s, p->points) ? step * row : 0);
@@ -146,7 +149,7 @@ static void score(const gl_search *s, const void *row, const gl_rows *others,
         s->kernels->score(by_distance(s), row, others, picks, s->costs);
         return;
     }
-    int64_t step = p->queries.dtype == p->points.dtype ? 256 : 112;
+    int64_t step = gl_longest_exact_sum(p->queries.dtype, p->points.dtype, p->metric) / 16 * 16;
     for (int64_t l = 0; l < p->d; l += step) {
         gl_rows piece = {(float *)others->data + l, others->rs, others->count,
                          gl_min(step, p->d - l), false};
@@ -220,9 +223,9 @@ static void pack_queries(const gl_search *s) {
 }
 
 static void offer(const gl_search *s, int64_t query, double cost, int64_t index) {
-    gl_neighbour *heap = s->best + query * s->plan->p.k;
-    if (gl_offer_neighbour(heap, s->plan->p.k, gl_neighbour_at(cost, index)) && s->limits)
-        put(s, s->limits, query, gl_cost_of(heap[0]) + s->allowances[query]);
+    gl_shortlist *list = s->best + query;
+    if (gl_offer_neighbour(list, s->plan->p.k, gl_neighbour_at(cost, index)) && s->limits)
+        put(s, s->limits, query, gl_cost_of(list->bar) + s->allowances[query]);
 }
 
 /* Returns the number of pairs that passed. */
@@ -262,16 +265,25 @@ static int64_t filter(const gl_search *s, gl_rows points, int64_t first, gl_regi
 
 /* ---- The search ---- */
 
+static void offer_all(const gl_search *s, int64_t query, const double *costs, int64_t count,
+                      int64_t first) {
+    double bar = gl_cost_of(s->best[query].bar);
+    bool ties_lose = s->best[query].bar.index < first;
+    for (int64_t j = 0; j < count; j++)
+        if (!(ties_lose ? costs[j] >= bar : costs[j] > bar)) offer(s, query, costs[j], first + j);
+}
+
 static void score_all(const gl_search *s, gl_rows points, int64_t first) {
-    const double *costs = s->costs;
-    for (int64_t i = 0; i < s->queries.count; i++) {
-        score(s, row_of(s, s->queries, i), &points, NULL);
-        points.cold = false;
-        gl_neighbour worst = s->best[i * s->plan->p.k];
-        double bar = gl_cost_of(worst);
-        bool ties_lose = worst.index < first;
-        for (int64_t j = 0; j < points.count; j++)
-            if (!(ties_lose ? costs[j] >= bar : costs[j] > bar)) offer(s, i, costs[j], first + j);
+    int64_t pitch = gl_round_up(points.count, 4);
+    for (int64_t i = 0, count; i < s->queries.count; i += count, points.cold = false) {
+        count = i + 1 < s->queries.count && s->sum == s->plan->p.scores.dtype ? 2 : 1;
+        gl_rows queries = some_rows(s, s->queries, i, count);
+        if (count == 2)
+            s->kernels->score_two(by_distance(s), &queries, &points, s->costs, pitch);
+        else
+            score(s, queries.data, &points, NULL);
+        for (int64_t j = 0; j < count; j++)
+            offer_all(s, i + j, s->costs + j * pitch, points.count, first);
     }
 }
 
@@ -279,7 +291,8 @@ void gl_begin_search(gl_search *s, int64_t first) {
     const gl_nearest_problem *p = &s->plan->p;
     s->queries = prepare(s, p->queries, first, gl_min(s->plan->block, p->q - first), s->query_copy);
     s->queries.cold = false;
-    for (int64_t i = 0; i < s->queries.count * p->k; i++) s->best[i] = gl_no_neighbour;
+    for (int64_t i = 0; i < s->queries.count; i++)
+        s->best[i].count = 0, s->best[i].bar = gl_no_neighbour;
     s->rest = s->last_rest = 0;
     if (s->plan->filtered) pack_queries(s);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/nearest.h"
-#include "cpu/nearest/heap.h"
+#include "cpu/nearest/shortlist.h"
 #include "cpu/simd/isa.h"
 
 /* The filter's bound leaves out terms of second order, which are small up to this length. */
@@ -24,7 +24,7 @@ typedef struct {
     const gl_sum_kernels *kernels;
     gl_dtype sum;
     gl_rows queries;    /* as they are scored; none until the search has begun */
-    gl_neighbour *best; /* a heap for each of them */
+    gl_shortlist *best; /* one for each of them */
     char *query_copy, *point_copy, *zeros;
     double *costs, *shares;
     int64_t unpolled;
@@ -40,9 +40,9 @@ typedef struct {
  * takes: a multiple of a cache line. */
 int64_t gl_place_search(const gl_search_plan *plan, char *scratch);
 
-/* Empties the heaps, and takes up the block of queries that starts at `first`. */
+/* Empties the shortlists, and takes up the block of queries that starts at `first`. */
 void gl_begin_search(gl_search *s, int64_t first);
 
-/* Offers the points [first, end) to the heaps; those from `next` on are likely to follow. Returns
- * false if the task was cancelled. */
+/* Offers the points [first, end) to the shortlists; those from `next` on are likely to follow.
+ * Returns false if the task was cancelled. */
 bool gl_search_points(gl_search *s, int64_t first, int64_t end, int64_t next);

@@ -93,19 +93,17 @@ INLINE void TYPED(dot_band)(gl_dtype stored, int rows, const gl_block *q, const 
     }
 }
 
-INLINE void TYPED(dot_as)(gl_dtype stored, const gl_block *q) {
+/* A single column leaves registers for `tall` tiles. */
+INLINE void TYPED(dot_as)(gl_dtype stored, bool tall, const gl_block *q) {
     int64_t size = gl_dtype_size(gl_part_dtype(stored));
     for (int64_t index = 0; index < q->batch; index++) {
         const char *a = (char *)q->a.data + index * q->a.bs * size;
         const real *b = (real *)q->b.data + index * q->b.bs;
         real *dst = (real *)q->dst.data + index * q->dst.bs;
         int64_t i = 0;
-        /* A single complex column leaves registers for more rows, whose streams hide more latency.
-         */
-        if (TILE_VECTORS == 4 && stored == COMPLEX_DTYPE && q->n == 2)
-            for (; i + 2 * DOT_ROWS <= q->m; i += 2 * DOT_ROWS)
-                TYPED(dot_tile)(stored, 2 * DOT_ROWS, 2, q, a + i * q->a.rs * size, b,
-                                dst + i * q->dst.rs);
+        for (; tall && i + 2 * DOT_ROWS <= q->m; i += 2 * DOT_ROWS)
+            TYPED(dot_tile)(stored, 2 * DOT_ROWS, 1 + (stored == COMPLEX_DTYPE), q,
+                            a + i * q->a.rs * size, b, dst + i * q->dst.rs);
         for (; i + DOT_ROWS <= q->m; i += DOT_ROWS)
             TYPED(dot_band)(stored, DOT_ROWS, q, a + i * q->a.rs * size, b, dst + i * q->dst.rs);
         for (; i < q->m; i++)
@@ -113,21 +111,55 @@ INLINE void TYPED(dot_as)(gl_dtype stored, const gl_block *q) {
     }
 }
 
+/* Rows far shorter than a register, with no gaps, times a vector. The compiler vectorises this
+ * across the rows. */
+INLINE void TYPED(short_rows_of)(int k, const gl_block *q) {
+    real alpha = (real)q->alpha;
+    for (int64_t index = 0, m = q->m; index < q->batch; index++) {
+        const real *a = (real *)q->a.data + index * q->a.bs;
+        real x[GL_CPU_SHORT_ROW], *dst = (real *)q->dst.data + index * q->dst.bs;
+        memcpy(x, (real *)q->b.data + index * q->b.bs, k * sizeof *x);
+        for (int64_t i = 0; i < m; i++) {
+            real sum = 0;
+            UNROLLED for (int l = 0; l < k; l++) sum += a[i * k + l] * x[l];
+            dst[i] = alpha * sum + 0;
+        }
+    }
+}
+
+OUTLINE void TYPED(short_rows)(const gl_block *block) {
+    const gl_block q = *block;
+    _Static_assert(GL_CPU_SHORT_ROW == 3, "the lengths below cover it");
+    if (q.k == 2) TYPED(short_rows_of)(2, &q);
+    if (q.k == 3) TYPED(short_rows_of)(3, &q);
+}
+
+/* Where rows are short, adding up their lanes is most of the work, and costs less for more rows. */
+OUTLINE void TYPED(dot_column)(const gl_block *block) {
+    gl_block q = *block;
+    q.n = 1;
+    TYPED(dot_as)(SUM_DTYPE, true, &q);
+}
+
 OUTLINE void TYPED(dot_pairs)(const gl_block *block) {
     const gl_block q = *block; /* which no store can change */
-    TYPED(dot_as)(COMPLEX_DTYPE, &q);
+    TYPED(dot_as)(COMPLEX_DTYPE, TILE_VECTORS == 4 && q.n == 2, &q);
 }
 
 static void TYPED(dot)(const gl_block *q) {
     GL_ASSERT_CASES(GL_HALF_DTYPES, 1 << GL_F16 | 1 << GL_BF16);
     if (q->a.dtype == COMPLEX_DTYPE)
         TYPED(dot_pairs)(q);
+    else if (q->short_rows)
+        TYPED(short_rows)(q);
+    else if (q->a.dtype == SUM_DTYPE && q->n == 1 && q->k <= 4 * LANES && q->m >= 4 * DOT_ROWS)
+        TYPED(dot_column)(q);
     else if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_F16)
-        TYPED(dot_as)(GL_F16, q);
+        TYPED(dot_as)(GL_F16, false, q);
     else if (SUM_DTYPE == GL_F32 && q->a.dtype == GL_BF16)
-        TYPED(dot_as)(GL_BF16, q);
+        TYPED(dot_as)(GL_BF16, false, q);
     else
-        TYPED(dot_as)(SUM_DTYPE, q);
+        TYPED(dot_as)(SUM_DTYPE, false, q);
 }
 
 #undef DOT_ROWS

@@ -9,6 +9,9 @@ enum { GL_CPU_TILE_ROWS = 6 };
 /* As many streams as the hardware prefetches well. */
 enum { GL_CPU_STREAMS = 8 };
 
+/* Rows of up to this many terms have a kernel of their own for a product with a vector. */
+enum { GL_CPU_SHORT_ROW = 3 };
+
 /* A gl_strip starts on a multiple of this many rows. */
 enum { GL_CPU_STRIP_ROWS = 8 };
 
@@ -38,6 +41,7 @@ typedef struct {
     bool add;
     bool negate;  /* for `multiply`: `earlier` changes sign */
     bool streams; /* for `multiply`, of one complex row: take GL_CPU_STREAMS rows of b at a time */
+    bool short_rows; /* for `dot`: a real a has such rows, and it and the column dst have no gaps */
     bool real_a, real_b; /* it was made complex by adding zeros, which must multiply nothing */
     gl_region next;      /* prefetched a cache line at a time among the multiply-adds */
 } gl_block;
@@ -83,6 +87,10 @@ typedef struct {
      * order. `costs` has room for a multiple of four. */
     void (*score)(bool distances, const void *one, const gl_rows *x, const int32_t *picks,
                   double *costs);
+
+    /* The same bits for two rows at once, sooner. The second one's start at costs[pitch]. */
+    void (*score_two)(bool distances, const gl_rows *two, const gl_rows *x, double *costs,
+                      int64_t pitch);
 
     /* Each row less `centre` or, if that is null, divided by its own of `lengths`. The rows of
      * `dst` have no gaps, and may be those of `x`. */
@@ -131,6 +139,23 @@ typedef struct {
     void (*multiply)(const gl_block *block);
 } gl_duo_kernels;
 
+/* AMX multiplies slabs: this many rows of a, or columns of b, with terms padded to a multiple of as
+ * many. */
+enum { GL_AMX_SIDE = 32 };
+
+/* The size of a slab of `k` terms, in duos for each of its rows or columns. One is for a header. */
+static inline int64_t gl_amx_pitch(int64_t k) { return gl_round_up(k, GL_AMX_SIDE) / 2 + 1; }
+
+typedef struct {
+    /* Packs k x n values of b, or of the transpose of a. The slab of column j goes to row j of
+     * `dst`, which starts on a cache line. */
+    void (*pack)(gl_matrix dst, gl_matrix src, int64_t k, int64_t n, bool is_a);
+
+    /* As in gl_duo_kernels, for one matrix, with b the transpose of what was packed. It takes any
+     * data in any mode: where tiles cannot be used, it widens the slabs. */
+    void (*multiply)(const gl_block *block);
+} gl_amx_kernels;
+
 /* Two-dimensional memory of any alignment, with strides in bytes. */
 typedef struct {
     char *data;
@@ -155,10 +180,12 @@ typedef struct gl_isa {
     void (*softmax)(const gl_softmax *x, int64_t first, int64_t count);
 
     const gl_duo_kernels *duos; /* or null */
+    const gl_amx_kernels *amx;  /* or null */
 } gl_isa;
 
 extern const gl_isa gl_isa_avx512, gl_isa_avx512_narrow, gl_isa_avx2, gl_isa_portable;
 extern const gl_duo_kernels gl_duos_avx512_bf16;
+extern const gl_amx_kernels gl_amx;
 
 static inline const gl_sum_kernels *gl_kernels_for(const gl_isa *isa, gl_dtype sum) {
     return gl_part_dtype(sum) == GL_F64 ? &isa->f64 : &isa->f32;

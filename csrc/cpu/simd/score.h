@@ -2,72 +2,81 @@
 
 #define SCORE_ROWS 4
 
-INLINE void TYPED(score_step)(bool distances, const real *one, const real *const *rows, int64_t l,
-                              bool partly, mask m, vec *sums) {
-    vec x = TYPED(load)(one + l, partly, m);
+/* One or two vectors, each against SCORE_ROWS others. */
+typedef struct {
+    bool distances;
+    int count;
+    const real *ones[2], *rows[SCORE_ROWS];
+    mask rest;
+} TYPED(scoring);
+
+INLINE void TYPED(score_step)(const TYPED(scoring) * s, int64_t l, bool partly, vec *sums) {
+    vec x[2];
+    UNROLLED for (int j = 0; j < s->count; j++) x[j] = TYPED(load)(s->ones[j] + l, partly, s->rest);
     UNROLLED for (int i = 0; i < SCORE_ROWS; i++) {
-        vec y = TYPED(load)(rows[i] + l, partly, m);
-        sums[i] = distances ? TYPED(fma)(x - y, x - y, sums[i]) : TYPED(fma)(x, y, sums[i]);
-    }
-}
-
-/* The halves of `x` added together, then those of `y`. */
-INLINE TYPED(piece) TYPED(add_halves)(vec x, vec y) {
-    two_doubles a = (two_doubles)TYPED(add_pieces)(x), b = (two_doubles)TYPED(add_pieces)(y);
-    return (TYPED(piece))__builtin_shufflevector(a, b, 0, 2) +
-           (TYPED(piece))__builtin_shufflevector(a, b, 1, 3);
-}
-
-/* Every row is summed in the same order, wherever it stands among the four. */
-INLINE void TYPED(score_rows)(bool distances, const real *one, const real *const *rows, int64_t d,
-                              mask rest, bool cold, double *costs) {
-    vec even[SCORE_ROWS], odd[SCORE_ROWS];
-    UNROLLED for (int i = 0; i < SCORE_ROWS; i++) even[i] = odd[i] = (vec){0};
-    int64_t l = 0, ahead = gl_max(4096, SCORE_ROWS * d * (int64_t)sizeof(real));
-    for (; l + 2 * LANES <= d; l += 2 * LANES) {
-        /* In the order of memory, which the hardware cannot make out from four short streams. */
-        UNROLLED for (int at = 0; at < 2 * SCORE_ROWS * VECTOR_BYTES; at += CACHE_LINE_BYTES) {
-            if (cold) prefetch(rows[0], SCORE_ROWS * l * (int64_t)sizeof(real) + at + ahead);
+        vec y = TYPED(load_once)(SUM_DTYPE, (const char *)s->rows[i], l, partly, s->rest);
+        UNROLLED for (int j = 0; j < s->count; j++) {
+            vec *sum = sums + j * SCORE_ROWS + i, gap = x[j] - y;
+            *sum = s->distances ? TYPED(fma)(gap, gap, *sum) : TYPED(fma)(x[j], y, *sum);
         }
-        TYPED(score_step)(distances, one, rows, l, false, rest, even);
-        TYPED(score_step)(distances, one, rows, l + LANES, false, rest, odd);
-    }
-    if (l + LANES <= d) TYPED(score_step)(distances, one, rows, l, false, rest, even), l += LANES;
-    if (l < d) TYPED(score_step)(distances, one, rows, l, true, rest, odd);
-
-    TYPED(piece) low = TYPED(add_halves)(even[0] + odd[0], even[1] + odd[1]);
-    TYPED(piece) high = TYPED(add_halves)(even[2] + odd[2], even[3] + odd[3]);
-    two_doubles totals[2] = {(two_doubles)low, (two_doubles)high};
-    if (sizeof(real) == 4) {
-        four_floats a = (four_floats)low, b = (four_floats)high;
-        a = __builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7);
-        totals[0] = (two_doubles){a[0], a[1]}, totals[1] = (two_doubles){a[2], a[3]};
-    }
-    UNROLLED for (int i = 0; i < 2; i++) {
-        two_doubles pair = distances ? totals[i] : -totals[i];
-        memcpy(costs + (ptrdiff_t)2 * i, &pair, sizeof pair);
     }
 }
 
-INLINE void TYPED(score_as)(bool distances, const real *one, gl_rows x, const int32_t *picks,
-                            double *costs) {
-    mask rest = TYPED(first)(x.d % LANES);
+/* Every pair is summed in the same order, wherever it stands. */
+INLINE void TYPED(score_rows)(const TYPED(scoring) * s, int64_t d, bool cold, double *costs,
+                              int64_t pitch) {
+    vec sums[2 * SCORE_ROWS];
+    UNROLLED for (int i = 0; i < 2 * SCORE_ROWS; i++) sums[i] = (vec){0};
+    int64_t l = 0, whole = d & -LANES, ahead = gl_max(4096, SCORE_ROWS * d * (int64_t)sizeof(real));
+    for (; cold && l < whole; l += LANES) {
+        /* In the order of memory, which the hardware cannot make out from four short streams. */
+        UNROLLED for (int at = 0; at < SCORE_ROWS * VECTOR_BYTES; at += CACHE_LINE_BYTES)
+            prefetch(s->rows[0], SCORE_ROWS * l * (int64_t)sizeof(real) + at + ahead);
+        TYPED(score_step)(s, l, false, sums);
+    }
+    for (; l < whole; l += LANES) TYPED(score_step)(s, l, false, sums);
+    if (l < d) TYPED(score_step)(s, l, true, sums);
+
+    TYPED(total_each)(sums, s->count * SCORE_ROWS);
+    UNROLLED for (int at = 0; at < s->count * SCORE_ROWS; at += 2) {
+        two_doubles pair = {sums[at / LANES][at % LANES], sums[at / LANES][at % LANES + 1]};
+        if (!s->distances) pair = -pair;
+        memcpy(costs + at / SCORE_ROWS * pitch + at % SCORE_ROWS, &pair, sizeof pair);
+    }
+}
+
+INLINE void TYPED(score_as)(bool distances, gl_rows ones, gl_rows x, const int32_t *picks,
+                            double *costs, int64_t pitch) {
+    TYPED(scoring)
+    s = {distances,
+         (int)ones.count,
+         {ones.data, (const real *)ones.data + ones.rs},
+         .rest = TYPED(first)(x.d % LANES)};
     for (int64_t first = 0; first < x.count; first += SCORE_ROWS) {
-        const real *rows[SCORE_ROWS];
         UNROLLED for (int i = 0; i < SCORE_ROWS; i++) {
             int64_t at = gl_min(first + i, x.count - 1);
-            rows[i] = (const real *)x.data + (picks ? picks[at] : at) * x.rs;
+            s.rows[i] = (const real *)x.data + (picks ? picks[at] : at) * x.rs;
         }
-        TYPED(score_rows)(distances, one, rows, x.d, rest, x.cold, costs + first);
+        TYPED(score_rows)(&s, x.d, x.cold, costs + first, pitch);
     }
 }
 
 static void TYPED(score)(bool distances, const void *one, const gl_rows *x, const int32_t *picks,
                          double *costs) {
+    gl_rows ones = {(void *)one, .count = 1};
     if (distances)
-        TYPED(score_as)(true, one, *x, picks, costs);
+        TYPED(score_as)(true, ones, *x, picks, costs, 0);
     else
-        TYPED(score_as)(false, one, *x, picks, costs);
+        TYPED(score_as)(false, ones, *x, picks, costs, 0);
+}
+
+static void TYPED(score_two)(bool distances, const gl_rows *two, const gl_rows *x, double *costs,
+                             int64_t pitch) {
+    gl_rows ones = {two->data, two->rs, .count = 2};
+    if (distances)
+        TYPED(score_as)(true, ones, *x, NULL, costs, pitch);
+    else
+        TYPED(score_as)(false, ones, *x, NULL, costs, pitch);
 }
 
 static void TYPED(standardise)(void *dst, const gl_rows *rows, const void *centre,
