@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 
-from gemmlet._bench.arenas import Arena, gpu_arrays, host_arrays_on_gpu
+from gemmlet._bench.arenas import Arena, contested_host_arrays, gpu_arrays, host_arrays_on_gpu
 from gemmlet._bench.runner import Section
 from gemmlet._bench.searches import growth, search
 from gemmlet._bench.solves import large, stack
@@ -430,6 +430,19 @@ def cpu_searches() -> Iterator[Row]:
         yield search(1000, 100_000, 128, 10, kind).bar(**{"scikit-learn": 1, "faiss": 1})
 
 
+def cpu_beside_pytorch() -> Iterator[Row]:
+    for n, layout in ((1024, "NN"), (2048, "NN"), (2048, "NT"), (4096, "NN")):
+        yield cube(n, "bfloat16", layout).bar(PyTorch=0.9)
+    for m, n, k in ((512, 512, 512), (64, 4096, 4096), (16, 4096, 4096), (2048, 2048, 16)):
+        yield product(m, n, k, "bfloat16", "NT").bar(PyTorch=0.9)
+    for n in (1024, 3072):
+        yield cube(n).bar(NumPy=0.9, PyTorch=0.9)
+    yield product(100_000, 1, 3).bar(NumPy=0.9)
+    yield search(1000, 2500, 64, 400).bar(PyTorch=0.9)
+    yield search(200, 50_000, 128, 5000).bar(PyTorch=0.9)
+    yield search(1000, 20_000, 128, 10, "all ties").bar(faiss=0.9)
+
+
 def cpu_solves() -> Iterator[Row]:
     for n in (3, 4, 7, 16):
         for name in ("cholesky", "solve", "inv", "eigh", "svd", "qr"):
@@ -482,6 +495,7 @@ GROUPS = {
         Section("CPU", Arena, list(cpu())),
         Section("CPU, complex and symmetric", Arena, list(cpu_complex_and_symmetric())),
         Section("CPU, nearest neighbours", Arena, list(cpu_searches())),
+        Section("CPU, beside PyTorch", contested_host_arrays, list(cpu_beside_pytorch())),
         Section("CPU, solves and factorisations", Arena, list(cpu_solves())),
     ],
 }

@@ -1,7 +1,9 @@
 """The benchmark harness: its commands work, and its checks catch wrong results."""
 
+import contextlib
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -14,12 +16,12 @@ import pytest
 
 import gemmlet as gl
 from gemmlet.__main__ import main
-from gemmlet._bench import peers, searches, solves, structured, workloads
-from gemmlet._bench.arenas import Arena, TensorArena, gpu_arrays
+from gemmlet._bench import command, peers, searches, solves, structured, workloads
+from gemmlet._bench.arenas import Arena, ContestedArena, TensorArena, gpu_arrays
 from gemmlet._bench.clocks import in_turns
-from gemmlet._bench.results import Result
+from gemmlet._bench.results import Report, Result
 from gemmlet._bench.runner import Section, run
-from gemmlet._bench.tables import sweep_summary
+from gemmlet._bench.tables import sweep_summary, worst
 
 SMALL_ROWS = [
     workloads.product(70, 50, 30, layout="TN"),
@@ -285,6 +287,61 @@ def test_a_bar_is_judged_against_the_fastest_mode_of_its_peer():
     slower = result("b", seconds=seconds | {"gemmlet": 10.0})
     summary = list(sweep_summary([result("a"), slower, result("c")]))
     assert summary[-1] == "Against floor, over 3 shapes: median 50%, worst 10% (b)."
+
+
+def test_another_way_in_is_checked_and_timed_in_its_own_mode():
+    modes, seen = [], set()
+
+    @contextlib.contextmanager
+    def mode():
+        modes.append("on")
+        yield
+        modes.pop()
+
+    def build(arena):
+        trial = SMALL_ROWS[0].build(arena)
+
+        def noting(name):
+            return lambda: seen.add((name, *modes)) or trial.ours()
+
+        peers = {"peer": noting("peer")}
+        return replace(trial, via=noting("via"), peers=peers, mode=mode, wall_repeats=1)
+
+    def idle(arena):
+        trial = SMALL_ROWS[0].build(arena)
+        return replace(trial, via=lambda: trial.outputs[0])
+
+    right, wrong = results_of([workloads.Row("", build), workloads.Row("", idle)])
+    assert not right.failure and seen == {("via", "on"), ("peer",)}
+    assert "wrong result" in wrong.failure
+
+
+def test_the_worst_rows_come_first():
+    def result(name, ours):
+        return Result("", name, seconds={"gemmlet": ours, "a": 1, "b": 9}, bars={"": 0.8})
+
+    failed = Result("", "failed", failure="wrong")
+    lines = worst([result("slow", 2), result("level", 1), result("slowest", 3), failed])
+    assert [line.split()[0] for line in lines] == ["failed", "slowest", "slow"]
+
+
+def test_no_row_starts_after_the_time_is_up():
+    report = Report()
+    command.measure([Section("test", Arena, SMALL_ROWS)], report, 0.01, seconds=0)
+    assert len(report.results) == 1
+
+
+def test_random_work_is_right_by_each_way_in(monkeypatch):
+    """Less the two ways that are slow to start."""
+    pytest.importorskip("torch")
+    import corners
+
+    monkeypatch.setitem(corners.MOST, "cpu", (2**16, 2**20))
+    monkeypatch.setattr("gemmlet._bench.clocks.BLAS_SPIN_SECONDS", 0)
+    monkeypatch.setattr("gemmlet._bench.peers.cpu_searches", lambda *_: {})
+    rows = [row for row in corners.Draw(0, "cpu").rows(64) if not re.search("jax|switch", row.name)]
+    assert all(any(way in row.name for row in rows) for way in ("from C", "gemmlet.torch"))
+    assert [(r.name, r.failure) for r in results_of(rows, ContestedArena) if r.failure] == []
 
 
 def test_every_target_has_a_bar_and_its_own_name():

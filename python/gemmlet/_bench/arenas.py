@@ -12,7 +12,7 @@ from gemmlet._options import Metric
 
 from . import peers
 from .clocks import FLUSH_BYTES, Call, EventClock, wall_clock
-from .peers import Peers
+from .peers import Peers, tensor
 
 Shape = tuple[int, ...]
 
@@ -116,6 +116,32 @@ class Arena:
     _add: Any = np.add
 
 
+class ContestedArena(Arena):
+    """NumPy arrays, with PyTorch as a further peer."""
+
+    def values(self, array: Any) -> Any:
+        return array if isinstance(array, np.ndarray) else gl.asarray(array).numpy()
+
+    def product_peers(self, a: Any, b: Any, out: Any, conj: str = "") -> Peers:
+        import torch
+
+        theirs = partial(torch.matmul, *conjugated(tensor(a), tensor(b), conj), out=tensor(out))
+        alike = super().product_peers(a, b, out, conj) if out.itemsize > 2 else {}
+        return alike | {"PyTorch": theirs}
+
+    def convert_peers(self, x: Any, out: Any) -> Peers:
+        return super().convert_peers(x, out) | {"PyTorch": partial(tensor(out).copy_, tensor(x))}
+
+    def search_peers(self, queries: Any, points: Any, k: int, metric: Metric) -> Peers:
+        theirs = peers.torch_search(queries, points, k, metric, "cpu")
+        return super().search_peers(queries, points, k, metric) | theirs
+
+    def linalg_peers(self, name: str, args: list[Any]) -> Peers:
+        tensors = [tuple(map(tensor, x)) if isinstance(x, tuple) else tensor(x) for x in args]
+        theirs = {} if name == "qr" else peers.torch_linalg(name, tensors)
+        return super().linalg_peers(name, args) | theirs
+
+
 class TensorArena(Arena):
     """gemmlet's own tensors, which need no other library. Results are checked on the host."""
 
@@ -212,6 +238,10 @@ class TorchArena(Arena):
 
     def read_floor(self, nbytes: int) -> Peers:
         return {"floor": self.random((nbytes // 4,), "float32").sum}
+
+
+def contested_host_arrays() -> Arena:
+    return ContestedArena() if peers.optional("torch") else Arena()
 
 
 def host_arrays_on_gpu() -> Arena:

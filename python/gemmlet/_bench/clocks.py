@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -12,7 +12,10 @@ from threadpoolctl import threadpool_limits
 
 import gemmlet as gl
 
+from .results import OURS
+
 Call = Callable[[], Any]
+Mode = Callable[[], AbstractContextManager[Any]]
 
 EVENT_ROUNDS = 20
 EVENT_SECONDS = 0.03  # for each contender
@@ -99,9 +102,13 @@ def in_turns(
 
 
 def wall_clock(
-    calls: Mapping[str, Call], effort: float, finish: Call, repeats: int = 1
+    calls: Mapping[str, Call],
+    effort: float,
+    finish: Call,
+    repeats: int = 1,
+    mode: Mode = nullcontext,
 ) -> dict[str, float]:
-    """Time `repeats` calls and then `finish`, which waits for the device.
+    """Time `repeats` calls and then `finish`, which waits for the device. gemmlet's are in `mode`.
 
     Contenders take turns in blocks rather than call by call, since a BLAS's threads spin for a
     while after each product and would take cores from whoever came next.
@@ -114,9 +121,12 @@ def wall_clock(
         nonlocal spinning
         if spent[name] > max(4 * seconds, 0.5):
             return []
-        if spinning:
+        if spinning and gl.get_num_threads() > 1:
             time.sleep(BLAS_SPIN_SECONDS)
-        times = wall_samples(calls[name], finish, repeats, min(seconds, WALL_SECONDS) / WALL_ROUNDS)
+        with mode() if name == OURS else nullcontext():
+            times = wall_samples(
+                calls[name], finish, repeats, min(seconds, WALL_SECONDS) / WALL_ROUNDS
+            )
         spent[name] += sum(times) * repeats
         spinning = name.startswith(BLAS_USERS)
         return times

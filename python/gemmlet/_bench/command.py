@@ -64,6 +64,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     option("--markdown", type=_output, metavar="FILE", help="write the results as tables")
     option("--only", type=_pattern, default="", metavar="REGEX", help="rows whose name matches")
     option("--effort", type=_factor, default=1.0, metavar="X", help="time each row X times as long")
+    option("--seconds", type=_factor, default=math.inf, help="start no row after so long")
     option("--resume", action="store_true", help="skip the rows that the --json file already has")
     option(
         "--load",
@@ -75,7 +76,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def measure(
-    sections: Sequence[Section], report: Report, effort: float = 1.0, path: Path | None = None
+    sections: Sequence[Section],
+    report: Report,
+    effort: float = 1.0,
+    path: Path | None = None,
+    seconds: float = math.inf,
 ) -> None:
     """Add results to `report`, printing them as they come and keeping `path` up to date."""
     tqdm = optional("tqdm")
@@ -94,6 +99,7 @@ def measure(
             report.save(path)
 
     heading, saved_at = None, time.monotonic()
+    deadline = saved_at + seconds
     try:
         for result in run(sections, effort):
             report.results.append(result)
@@ -107,6 +113,8 @@ def measure(
             if time.monotonic() - saved_at > _SAVE_SECONDS:
                 save()
                 saved_at = time.monotonic()
+            if time.monotonic() > deadline:
+                break
     except DeviceLost as error:
         show(f"Stopped: {error}. With --json, --resume carries on in a new process.")
     finally:
@@ -137,13 +145,19 @@ def main(sections: Sequence[Section], options: argparse.Namespace) -> int:
     else:
         resumed = options.resume and options.json and options.json.exists()
         report = Report.load([options.json] if resumed else [])
-        measure(_selected(sections, options.only, report), report, options.effort, options.json)
+        measure(
+            _selected(sections, options.only, report),
+            report,
+            options.effort,
+            options.json,
+            options.seconds,
+        )
     if not report.results:
         raise SystemExit("No row was selected.")
 
     for title, results in report.sections().items():
         if results[0].swept:
-            print(f"\n{title}", *tables.sweep_summary(results), sep="\n")
+            print(f"\n{title}", *tables.sweep_summary(results), *tables.worst(results), sep="\n")
     print(f"\n{tables.tally(report.results)}")
     if options.markdown:
         options.markdown.write_text(tables.markdown(report), encoding="utf-8")

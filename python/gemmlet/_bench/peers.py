@@ -139,6 +139,13 @@ def cpu_searches(queries: Any, points: Any, k: int) -> Peers:
     }
 
 
+def tensor(array: Any) -> Any:
+    """Any array's memory, as PyTorch's."""
+    import torch
+
+    return array if isinstance(array, torch.Tensor) else torch.from_dlpack(gl.asarray(array))
+
+
 def torch_search(queries: Any, points: Any, k: int, metric: Metric, device: str) -> Peers:
     """`addmm` and `topk` in blocks. The points' norms are not timed: an index keeps them."""
     import torch
@@ -219,6 +226,10 @@ def cpu_linalg(name: str, args: list[Any]) -> Peers:
     return found | {"SciPy's LAPACK": calls[name]}
 
 
+def _from_zero(lu: Any, pivots: Any) -> tuple[Any, Any]:
+    return lu, pivots - 1
+
+
 def torch_linalg(name: str, args: list[Any]) -> Peers:
     """By the functions that do not wait for the GPU, where PyTorch has them."""
     import torch
@@ -234,5 +245,6 @@ def torch_linalg(name: str, args: list[Any]) -> Peers:
         "solve": lambda: linalg.solve_ex(a, b)[0],
         "solve_triangular": lambda: linalg.solve_triangular(a, b, upper=True),
         "inv": lambda: linalg.inv_ex(a)[0],
+        "lu_factor": lambda: _from_zero(*linalg.lu_factor_ex(a)[:2]),
     }
     return {"PyTorch": calls.get(name) or partial(getattr(linalg, name), a)}

@@ -81,15 +81,19 @@ def _measure(section: Section, arena: Arena, row: Row, effort: float, result: Re
         return plan.kernel if plan.device == arena.device else f"{plan.kernel} on {plan.device}"
 
     result.kernel = kernel()
-    error = _error(arena, trial, trial.ours)
+    ours = trial.via or trial.ours
+    with trial.mode():
+        error = _error(arena, trial, ours)
     if not error <= 1:
         raise AssertionError(f"wrong result: {error:.3g} times the error bound")
     result.errors[OURS] = error
 
-    calls: dict[str, Call] = {OURS: trial.ours, **_working_peers(arena, trial, result)}
+    calls: dict[str, Call] = {OURS: ours, **_working_peers(arena, trial, result)}
     started, others = time.monotonic(), others_cpu_seconds()
     if trial.wall_repeats:
-        result.seconds = wall_clock(calls, effort, arena.synchronize, trial.wall_repeats)
+        result.seconds = wall_clock(
+            calls, effort, arena.synchronize, trial.wall_repeats, trial.mode
+        )
     else:
         result.seconds = arena.time(calls, effort)
     result.seconds = {name: t / trial.shares.get(name, 1) for name, t in result.seconds.items()}

@@ -1,5 +1,6 @@
 """Results as text for a terminal, and as Markdown tables."""
 
+import math
 from collections.abc import Iterator, Sequence
 from statistics import median
 
@@ -41,7 +42,7 @@ def _comparisons(result: Result) -> str:
 
 def _bars(result: Result) -> str:
     return ", ".join(
-        f"{bar:.0%} of {name}" if name in LIMITS else f"{bar:.3g}x {name}"
+        f"{bar:.0%} of {name}" if name in LIMITS else f"{bar:.3g}x {name or 'the fastest'}"
         for name, bar in result.bars.items()
     )
 
@@ -65,6 +66,17 @@ def sweep_summary(results: Sequence[Result]) -> Iterator[str]:
             f"Against {name}, over {len(speeds)} shapes: median "
             f"{ratio(name, median(speeds.values()))}, worst {ratio(name, speeds[worst])} ({worst})."
         )
+
+
+def worst(results: Sequence[Result], count: int = 20) -> list[str]:
+    """The rows that failed or missed a bar, from the slowest beside its fastest peer."""
+
+    def speed(result: Result) -> float:
+        peer = result.fastest()
+        return 0 if result.failure else result.speed(peer) if peer else math.inf
+
+    missed = [result for result in results if result.verdict in ("MISSED", "FAILED")]
+    return [line(result) for result in sorted(missed, key=speed)[:count]]
 
 
 def tally(results: Sequence[Result]) -> str:

@@ -7,6 +7,7 @@ T for the transpose of one, C for its conjugate transpose and R for its conjugat
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -18,6 +19,7 @@ import gemmlet as gl
 from . import peers
 from .arenas import Arena, Shape, conj_flags, is_complex
 from .checks import Check, convert_check, product_check, sample, symv_check
+from .clocks import Call, Mode
 from .peers import Peers
 
 _CALLS_PER_SAMPLE = 500
@@ -37,6 +39,8 @@ class Trial:
     wall_repeats: int = 0  # if not 0, so many calls make a sample on the wall clock
     chooses_device: bool = False  # `ours` is timed as written, without `device=`
     shares: Mapping[str, float] = field(default_factory=dict)  # of the work, if a peer does part
+    via: Call | None = None  # another way to `ours`, which is checked and timed in its place
+    mode: Mode = nullcontext  # in which that runs. It needs `wall_repeats`
 
 
 @dataclass(frozen=True)
@@ -262,20 +266,21 @@ def distances(m: int, n: int, k: int) -> Row:
 
 
 def product_list(count: int, shortest: int, longest: int, dtype: str = "float32") -> Row:
-    """Separately allocated products of random shapes, on PyTorch tensors."""
+    """Separately allocated products of random shapes, beside a loop in the arrays' own library."""
 
     def build(arena: Arena) -> Trial:
-        import torch
-
         rng = random.Random(0)
         shapes = [[rng.randint(shortest, longest) for _ in "mnk"] for _ in range(count)]
         a = [arena.random((m, k), dtype) for m, _, k in shapes]
         b = [arena.random((k, n), dtype) for _, n, k in shapes]
         out = [arena.empty((m, n), dtype) for m, n, _ in shapes]
+        name, mm = "NumPy", np.matmul
+        if not isinstance(out[0], np.ndarray):
+            name, mm = "PyTorch", peers.optional("torch").mm
         checks = {i: product_check(arena, a[i], b[i], dtype) for i in sample(count, 24)}
         return Trial(
             partial(gl.gemm_batched, a, b, out=out),
-            {"PyTorch": lambda: [torch.mm(x, y, out=z) for x, y, z in zip(a, b, out, strict=True)]},
+            {name: lambda: [mm(x, y, out=z) for x, y, z in zip(a, b, out, strict=True)]},
             lambda results: max(check(results[i]) for i, check in checks.items()),
             out,
             flops=2 * sum(map(math.prod, shapes)),
