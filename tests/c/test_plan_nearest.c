@@ -33,6 +33,8 @@ static void test_routes(void) {
     CHECK(takes("exhaustive", search(GL_F32, 10000, 1000000, 2, 10), hopper));
     CHECK(takes("filter", search(GL_F32, 10000, 1000000, 3, 10), hopper));
     CHECK(takes("reference", search(GL_F32, 10000, 100, 128, 20), hopper));
+    CHECK(takes("sort", search(GL_F32, 1, 1000000, 128, 1000), hopper));
+    CHECK(takes("filter", search(GL_F32, 10000, 1000000, 128, 1000), hopper));
     CHECK(takes("sort", search(GL_F32, 3000, 2500, 64, 400), hopper));
     CHECK(takes("sort", search(GL_F32, 1000, 100000000, 64, 10000000), hopper));
 
@@ -61,8 +63,11 @@ static void check_panel(const gl_nearest_panel *x, const gl_nearest_plan *plan, 
                  {x->query_norms, x->p.q * 2 * size},
                  {x->packed_queries, rows * width * 2},
                  {x->query_terms, rows * 12},
-                 {x->minima, x->p.q * gl_max(bins * 8, gl_runs_of(x) * size)},
+                 {x->minima, x->p.q * gl_max(bins * 8, x->pitch * size)},
+                 {x->places, x->p.q * x->pitch},
                  {x->sorted, gl_sorting_room(x->p.k) * 2 * GL_ITEM_BYTES * x->sorters},
+                 {x->arrivals, x->p.q * 4},
+                 {x->tallies, x->p.q * 2 * x->team * GL_DIGITS * 4},
                  {x->ambiguous.count, 8},
                  {x->ambiguous.rows, x->p.q * 4},
                  {x->unfiltered.rows, x->p.q * 4}};
@@ -74,6 +79,9 @@ static void check_panel(const gl_nearest_panel *x, const gl_nearest_plan *plan, 
     }
     CHECK(end <= (uintptr_t)start + (uintptr_t)plan->workspace_bytes);
     CHECK(columns >= x->p.n && columns <= INT32_MAX && width >= x->p.d);
+    CHECK(!x->minima || (x->pitch >= gl_runs_of(x) && x->pitch % GL_SHORTEST_RUN == 0));
+    CHECK(x->team == 1 || (x->p.q * x->team <= 2LL * x->multiprocessors && x->p.q <= x->sorters &&
+                           x->sorted && x->arrivals && x->tallies));
     CHECK(!x->minima == (plan->route == GL_BY_REFERENCE));
     CHECK(!x->centre == (plan->route >= GL_BY_EXHAUSTIVE));
 }

@@ -217,6 +217,9 @@ SEARCHES = {
         ),
         *(Search(4, 5000, 6, 1500, kind=kind) for kind in ("all ties", "mostly NaN", "best last")),
         Search(4, 5000, 6, 1500, "cosine", dtype="float64"),
+        # With so few queries, several blocks of a GPU sort for each.
+        *(Search(3, 30_000, 3, 1500, kind=kind) for kind in ("all ties", "mostly NaN")),
+        Search(2, 30_000, 3, 40, "dot", dtype="float64"),
     ],
     "bytes": _bytes(),
     "lopsided": _varied(

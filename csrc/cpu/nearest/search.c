@@ -24,23 +24,25 @@ enum {
 };
 
 static double get(const gl_search *s, const void *x, int64_t at) {
-    return s->sum == GL_F64 ? ((const double *)x)[at] : ((const float *)x)[at];
+    return s->plan->sum == GL_F64 ? ((const double *)x)[at] : ((const float *)x)[at];
 }
 
 static void put(const gl_search *s, void *x, int64_t at, double value) {
-    if (s->sum == GL_F64)
+    if (s->plan->sum == GL_F64)
         ((double *)x)[at] = value;
     else
         ((float *)x)[at] = (float)value;
 }
 
-static double least_normal(const gl_search *s) { return s->sum == GL_F64 ? DBL_MIN : FLT_MIN; }
-static double greatest(const gl_search *s) { return s->sum == GL_F64 ? DBL_MAX : FLT_MAX; }
-static double roundoff(const gl_search *s) { return s->sum == GL_F64 ? 0x1p-53 : 0x1p-24; }
+static double least_normal(const gl_search *s) {
+    return s->plan->sum == GL_F64 ? DBL_MIN : FLT_MIN;
+}
+static double greatest(const gl_search *s) { return s->plan->sum == GL_F64 ? DBL_MAX : FLT_MAX; }
+static double roundoff(const gl_search *s) { return s->plan->sum == GL_F64 ? 0x1p-53 : 0x1p-24; }
 static bool by_distance(const gl_search *s) { return s->plan->p.metric == GL_L2; }
 
 static gl_rows some_rows(const gl_search *s, gl_rows x, int64_t first, int64_t count) {
-    return (gl_rows){(char *)x.data + first * x.rs * gl_dtype_size(s->sum), x.rs, count, x.d,
+    return (gl_rows){(char *)x.data + first * x.rs * gl_dtype_size(s->plan->sum), x.rs, count, x.d,
                      false};
 }
 
@@ -51,7 +53,7 @@ static const void *row_of(const gl_search *s, gl_rows x, int64_t i) {
 /* ---- Scratch ---- */
 
 static bool is_ready(const gl_search *s, gl_matrix x) {
-    return x.dtype == s->sum && gl_is_row_major(x, s->plan->p.d);
+    return x.dtype == s->plan->sum && gl_is_row_major(x, s->plan->p.d);
 }
 
 static void *take(char *scratch, int64_t *used, int64_t bytes) {
@@ -62,9 +64,9 @@ static void *take(char *scratch, int64_t *used, int64_t bytes) {
 int64_t gl_place_search(const gl_search_plan *plan, char *scratch) {
     gl_search unplaced, *s = scratch ? (gl_search *)scratch : &unplaced;
     const gl_nearest_problem *p = &plan->p;
-    *s = (gl_search){
-        .plan = plan, .kernels = gl_kernels_for(plan->isa, plan->sum), .sum = plan->sum};
-    int64_t size = gl_dtype_size(s->sum), row = p->d * size, width = plan->isa->tile_bytes / size;
+    *s = (gl_search){.plan = plan, .kernels = gl_kernels_for(plan->isa, plan->sum)};
+    int64_t size = gl_dtype_size(plan->sum), row = p->d * size,
+            width = plan->isa->tile_bytes / size;
     int64_t used = gl_round_up(sizeof *s, 64), block = plan->block, step = plan->step;
     int64_t most_costs = gl_round_up(gl_max(block, step), 4);
     bool unit = p->metric == GL_COSINE;
@@ -101,7 +103,8 @@ static void make_extreme_unit(const gl_search *s, void *unit, gl_rows x) {
         if (size > largest || isnan(size)) largest = size;
     }
     if (largest == 0 || !isfinite(largest)) {
-        memset(unit, largest == 0 ? 0 : 0xff, x.d * gl_dtype_size(s->sum)); /* zeros, or NaNs */
+        memset(unit, largest == 0 ? 0 : 0xff,
+               x.d * gl_dtype_size(s->plan->sum)); /* zeros, or NaNs */
         return;
     }
     int exponent = ilogb(largest);
@@ -133,7 +136,8 @@ static gl_rows prepare(const gl_search *s, gl_matrix all, int64_t first, int64_t
     gl_rows rows = {x.data, x.rs, count, p->d, x.rs == p->d},
             copy = {scratch, p->d, count, p->d, false};
     if (!is_ready(s, x)) {
-        gl_copy_matrix(s->plan->isa, gl_dense_matrix(scratch, s->sum, count, p->d), x, count, p->d);
+        gl_copy_matrix(s->plan->isa, gl_dense_matrix(scratch, s->plan->sum, count, p->d), x, count,
+                       p->d);
         rows = copy;
     }
     if (p->metric != GL_COSINE) return rows;
@@ -145,7 +149,7 @@ static gl_rows prepare(const gl_search *s, gl_matrix all, int64_t first, int64_t
 static void score(const gl_search *s, const void *row, const gl_rows *others,
                   const int32_t *picks) {
     const gl_nearest_problem *p = &s->plan->p;
-    if (s->sum == p->scores.dtype) {
+    if (s->plan->sum == p->scores.dtype) {
         s->kernels->score(by_distance(s), row, others, picks, s->costs);
         return;
     }
@@ -193,20 +197,20 @@ static gl_matrix measure(const gl_search *s, gl_rows x) {
         sizes[i] = !(sizes[i] <= most) ? NAN
                    : by_distance(s)    ? share * sizes[i]
                                        : sqrt(sizes[i] + least_normal(s));
-    if (!by_distance(s)) return (gl_matrix){x.data, x.rs, 1, 0, s->sum, false};
+    if (!by_distance(s)) return (gl_matrix){x.data, x.rs, 1, 0, s->plan->sum, false};
     s->kernels->standardise(s->centred, &x, s->centre, NULL);
-    return gl_dense_matrix(s->centred, s->sum, x.count, x.d);
+    return gl_dense_matrix(s->centred, s->plan->sum, x.count, x.d);
 }
 
 /* The panels of queries for the terms from `l` on, which lie together. */
 static gl_matrix panels_at(const gl_search *s, int64_t l) {
-    int64_t size = gl_dtype_size(s->sum), width = s->plan->isa->tile_bytes / size;
-    return gl_dense_matrix(s->panels + l * gl_round_up(s->queries.count, width) * size, s->sum,
-                           gl_min(GL_FILTER_STEP_D, s->queries.d - l), width);
+    int64_t size = gl_dtype_size(s->plan->sum), width = s->plan->isa->tile_bytes / size;
+    return gl_dense_matrix(s->panels + l * gl_round_up(s->queries.count, width) * size,
+                           s->plan->sum, gl_min(GL_FILTER_STEP_D, s->queries.d - l), width);
 }
 
 static void pack_queries(const gl_search *s) {
-    int64_t width = s->plan->isa->tile_bytes / gl_dtype_size(s->sum), d = s->queries.d;
+    int64_t width = s->plan->isa->tile_bytes / gl_dtype_size(s->plan->sum), d = s->queries.d;
     if (by_distance(s)) choose_centre(s);
     for (int64_t first = 0; first < s->queries.count; first += width) {
         int64_t count = gl_min(width, s->queries.count - first);
@@ -230,7 +234,8 @@ static void offer(const gl_search *s, int64_t query, double cost, int64_t index)
 
 /* Returns the number of pairs that passed. */
 static int64_t filter(const gl_search *s, gl_rows points, int64_t first, gl_region next) {
-    int64_t size = gl_dtype_size(s->sum), pitch = gl_cpu_pitch(s->queries.count * size), passed = 0;
+    int64_t size = gl_dtype_size(s->plan->sum), pitch = gl_cpu_pitch(s->queries.count * size),
+            passed = 0;
     gl_matrix a = measure(s, points);
     for (int64_t l = 0; l < points.d; l += GL_FILTER_STEP_D) {
         bool last = l + GL_FILTER_STEP_D >= points.d;
@@ -244,12 +249,12 @@ static int64_t filter(const gl_search *s, gl_rows points, int64_t first, gl_regi
                       .a = gl_matrix_at(a, 0, 0, l),
                       .b = b,
                       .b_panel = b.bs,
-                      .dst = {s->sums, pitch / size, 1, 0, s->sum, false},
+                      .dst = {s->sums, pitch / size, 1, 0, s->plan->sum, false},
                       .alpha = last ? -1 - by_distance(s) : 1,
                       .add = l > 0,
                       .next = {next.start + done * next.stride, points.d < 32 ? 0 : share - done,
                                next.bytes, next.stride}};
-        gl_run_real_block(s->plan->isa, s->sum, false, &q);
+        gl_run_real_block(s->plan->isa, s->plan->sum, false, &q);
     }
     for (int64_t j = 0; j < points.count; j++) {
         gl_rows picked = s->queries;
@@ -276,7 +281,7 @@ static void offer_all(const gl_search *s, int64_t query, const double *costs, in
 static void score_all(const gl_search *s, gl_rows points, int64_t first) {
     int64_t pitch = gl_round_up(points.count, 4);
     for (int64_t i = 0, count; i < s->queries.count; i += count, points.cold = false) {
-        count = i + 1 < s->queries.count && s->sum == s->plan->p.scores.dtype ? 2 : 1;
+        count = i + 1 < s->queries.count && s->plan->sum == s->plan->p.scores.dtype ? 2 : 1;
         gl_rows queries = some_rows(s, s->queries, i, count);
         if (count == 2)
             s->kernels->score_two(by_distance(s), &queries, &points, s->costs, pitch);

@@ -22,7 +22,6 @@ typedef struct {
 typedef struct {
     const gl_search_plan *plan;
     const gl_sum_kernels *kernels;
-    gl_dtype sum;
     gl_rows queries;    /* as they are scored; none until the search has begun */
     gl_shortlist *best; /* one for each of them */
     char *query_copy, *point_copy, *zeros;

@@ -13,13 +13,6 @@ namespace {
 
 constexpr int threads = 256, piece = GL_CHUNK_BYTES / 2; // the columns that a thread rounds at once
 
-template <class S>
-__global__ void __launch_bounds__(threads)
-    measure_norms(const __grid_constant__ RowSet<S> rows, int count) {
-    int row = blockIdx.x * threads + threadIdx.x;
-    if (row < count) const_cast<Norm<S> *>(rows.norms)[row] = measure(rows, row);
-}
-
 // Any finite centre gives a valid bound, and one amid the points a tight one. A warp takes a
 // column's median among 32 points, which outliers cannot move far.
 template <class S>
@@ -28,8 +21,10 @@ __global__ void __launch_bounds__(threads) find_centre(const __grid_constant__ S
     int64_t point = (2 * lane + 1) * s.p.n / (2 * GL_WARP);
     constexpr int chunk = RowSet<S>::chunk;
     Segment<S, 1> near(s.points, point, column / chunk * chunk);
-    near.decode(s.points, s.points.norms, s.points.norms ? s.points.norms[point] : Norm<S>{});
-    S x = near.values[column % chunk];
+    Vec<S> values[1];
+    near.decode(s.points, s.points.norms, s.points.norms ? s.points.norms[point] : Norm<S>{},
+                values);
+    S x = values->v[column % chunk];
     x = isfinite(x) ? x : 0;
     int rank = 0;
 #pragma unroll 1
@@ -40,32 +35,41 @@ __global__ void __launch_bounds__(threads) find_centre(const __grid_constant__ S
     if (rank == GL_WARP / 2) static_cast<S *>(s.centre)[column] = x;
 }
 
-// 2^log_lanes threads share a row. Rows beyond the last fill the tiles with zeros.
-template <class S>
+// 2^log_lanes threads share a row. Rows beyond the last fill the tiles with zeros. The first blocks
+// take the queries, and any others the points.
+template <class S, Access Layout>
 __global__ void __launch_bounds__(threads)
-    pack_rows(const __grid_constant__ Search<S> s, bool are_points, int log_lanes) {
+    pack_rows(const __grid_constant__ Search<S> s, int log_lanes) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) *s.ambiguous.count = *s.unfiltered.count = 0;
+    int lanes = 1 << log_lanes, first = blockIdx.x * (threads >> log_lanes),
+        of_queries = gl_round_up(s.p.q, TILE);
+    bool are_points = first >= of_queries;
     const RowSet<S> &rows = are_points ? s.points : s.queries;
-    int lanes = 1 << log_lanes,
-        row = blockIdx.x * (threads >> log_lanes) + (threadIdx.x >> log_lanes);
+    int row = first - (are_points ? of_queries : 0) + (threadIdx.x >> log_lanes);
     int place = are_points ? column_of(s, row) : row;
     bool exists = row < (are_points ? s.p.n : s.p.q), distance = s.p.metric == GL_L2;
     bool centred = distance || are_points;
     char *tile = (are_points ? s.packed_points : s.packed_queries) +
                  int64_t(place / TILE) * s.steps * STEP_BYTES;
+    if (exists && s.steps * 8 > lanes) // or each of the first pass's loads would wait for memory
+        prefetch(Row<S>{rows, row}, threadIdx.x & (lanes - 1), lanes);
     Norm<S> norm = exists && rows.norms ? rows.norms[row] : Norm<S>{};
     auto total = [&](float x) {
         for (int distance = 1; distance < lanes; distance *= 2) x += from_lane_xor(x, distance);
         return x;
     };
     auto each_piece = [&](auto f) {
+        constexpr int chunk = RowSet<S>::chunk;
 #pragma unroll 1
         for (int at = threadIdx.x & (lanes - 1); at < s.steps * 8; at += lanes) {
-            Segment<S, piece / RowSet<S>::chunk> x(rows, row, exists ? at * piece : rows.d);
+            Segment<S, piece / chunk, Layout> x(rows, row, exists ? at * piece : rows.d);
             auto centre = static_cast<const Vec<S, piece> *>(s.centre)[at];
-            x.decode(rows, rows.norms, norm);
+            Vec<S> read[piece / chunk];
+            x.decode(rows, rows.norms, norm, read);
             float values[piece];
 #pragma unroll
-            for (int e = 0; e < piece; e++) values[e] = x.values[e] - (centred ? centre.v[e] : 0);
+            for (int e = 0; e < piece; e++)
+                values[e] = read[e / chunk].v[e % chunk] - (centred ? centre.v[e] : 0);
             f(at, values, centre);
         }
     };
@@ -124,15 +128,6 @@ __global__ void __launch_bounds__(threads)
 using namespace gl;
 using namespace gl::nearest;
 
-cudaError_t gl_launch_norms(const gl_nearest_panel *x, gl_role side, cudaStream_t stream) {
-    int count = side == GL_A ? x->p.q : x->p.n;
-    return with_search(x, [&](auto s, auto zero) {
-        return launch(measure_norms<decltype(zero)>,
-                      {grid_for(gl_ceil_div(count, threads)), threads}, stream,
-                      side == GL_A ? s.queries : s.points, count);
-    });
-}
-
 cudaError_t gl_launch_centre(const gl_nearest_panel *x, cudaStream_t stream) {
     unsigned blocks = x->steps * GL_FILTER_STEP / (threads / GL_WARP);
     return with_search(x, [&](auto s, auto zero) {
@@ -140,11 +135,12 @@ cudaError_t gl_launch_centre(const gl_nearest_panel *x, cudaStream_t stream) {
     });
 }
 
-cudaError_t gl_launch_pack(const gl_nearest_panel *x, gl_role side, cudaStream_t stream) {
-    int64_t rows = side == GL_A ? gl_round_up(x->p.q, TILE) : x->spans * x->span_tiles * TILE;
+cudaError_t gl_launch_pack(const gl_nearest_panel *x, bool with_points, cudaStream_t stream) {
+    int64_t rows = gl_round_up(x->p.q, TILE) + with_points * x->spans * x->span_tiles * TILE;
     int log_lanes = x->steps <= 4 ? 3 : x->steps <= 8 ? 4 : 5;
     return with_search(x, [&](auto s, auto zero) {
-        return launch(pack_rows<decltype(zero)>, {grid_for((rows << log_lanes) / threads), threads},
-                      stream, s, side == GL_B, log_lanes);
+        using S = decltype(zero);
+        return launch(s.is_plain() ? pack_rows<S, PLAIN> : pack_rows<S, ANY>,
+                      {grid_for((rows << log_lanes) / threads), threads}, stream, s, log_lanes);
     });
 }

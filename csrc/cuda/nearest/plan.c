@@ -7,12 +7,17 @@
 static const int64_t USEFUL_BYTES = 1 << 30; /* larger panels are no faster */
 static const int64_t MAX_SIDE = 1 << 28;     /* the kernels count in 32 bits */
 static const int64_t MAX_FILTERED_WIDTH = 1 << 16, MIN_FILTERED_WIDTH = 3;
-static const double MIN_FILTERED_WORK = 4e8, MIN_TILED_WORK = 1e6;
+static const double MIN_FILTERED_WORK = 2e8, MIN_TILED_WORK = 1e6, MIN_SORTED_WORK = 2e5;
+/* Ranking takes as long for each neighbour as sorting does for so many terms, however few the
+ * queries. */
+static const double NEIGHBOUR_WORK = 1e6;
 enum {
     MOST_SPAN_TILES = 16,
-    SORTED_WIDTH = 64,  /* beyond which the filter is faster, where it applies */
+    PASS_TERMS = 32,    /* what selecting costs for each score */
     LEAST_SORTED = 32,  /* neighbours */
     SORTED_SHARE = 128, /* sorting pays if at least one point in so many is wanted */
+    LARGEST_TEAM = 64,
+    TEAM_SHARE = 8192,  /* the least scores for a block of a team, to repay its barriers */
     SHARED_ITEMS = 1900 /* what 48 KiB has room for beside the counts */
 };
 
@@ -33,8 +38,10 @@ static gl_nearest_route fastest_route(const gl_nearest_problem *p, const gl_gpu 
     bool filters = (double)p->q * slowdown > 2 * GL_FEW_QUERIES &&
                    work * slowdown >= MIN_FILTERED_WORK && p->d >= MIN_FILTERED_WIDTH &&
                    p->d <= MAX_FILTERED_WIDTH && p->n >= 2 * p->k * GL_TILE_SLOTS;
-    bool sorts = p->k >= LEAST_SORTED && p->n <= SORTED_SHARE * p->k && work >= MIN_TILED_WORK;
-    if (sorts && !(filters && p->d > SORTED_WIDTH)) return GL_BY_SORT;
+    double extra = (double)p->q * (double)p->n * (PASS_TERMS + filters * slowdown * (double)p->d);
+    if (p->k >= LEAST_SORTED && work >= MIN_SORTED_WORK &&
+        (p->n <= SORTED_SHARE * p->k || extra <= NEIGHBOUR_WORK * (double)p->k))
+        return GL_BY_SORT;
     if (filters) return GL_BY_FILTER;
     bool is_small =
         p->k > 1 ? p->n <= 2 * p->k * GL_SHORTEST_RUN : work < MIN_TILED_WORK && p->n <= 1024;
@@ -48,13 +55,13 @@ static int power_of_two_near(double x, int least, int most) {
 }
 
 /* Long bins and runs leave fewer minima to write and read, but more points to score again: all of
- * a run among the best k, and all of a bin that two candidates share. */
+ * a run among the best k, unless k is 1, and all of a bin that two candidates share. */
 static void choose_sizes(const gl_nearest_problem *p, gl_nearest_plan *plan) {
     double n = (double)plan->n, k = (double)p->k, d = (double)gl_max(p->d, 8);
     double candidates = 1.25 * k + n / 20000;
     double slots = fmin(cbrt(6 * n * n / (candidates * (candidates - 1) * d)), n / (8 * k));
     plan->span_tiles = power_of_two_near(slots / GL_TILE_SLOTS, 1, MOST_SPAN_TILES);
-    double run = sqrt(2 * n / (k * d)), minima = n / run;
+    double run = k == 1 ? GL_LONGEST_RUN : sqrt(2 * n / (k * d)), minima = n / run;
     if (plan->route < GL_BY_EXHAUSTIVE) { /* runs are then seldom needed, so they get less room */
         run = fmax(run, plan->span_tiles * GL_TILE_SLOTS / 4.0);
         minima = n / (plan->span_tiles * GL_TILE_SLOTS);
@@ -67,6 +74,9 @@ static void choose_sizes(const gl_nearest_problem *p, gl_nearest_plan *plan) {
     bool are_few = plan->q <= 2 * (int64_t)plan->multiprocessors;
     plan->threads = are_few ? power_of_two_near(16 * wanted, GL_WARP, GL_MOST_RANKING_THREADS)
                             : power_of_two_near(wanted, GL_WARP, GL_MOST_RANKING_THREADS / 2);
+    /* A team's blocks wait for each other, so all must run at once. A multiprocessor holds two. */
+    int64_t team = gl_min(2 * (int64_t)plan->multiprocessors / plan->q, plan->n / TEAM_SHARE);
+    plan->team = plan->route == GL_BY_SORT ? (int)gl_max(gl_min(team, LARGEST_TEAM), 1) : 1;
 }
 
 static int64_t spans_in(int64_t n, const gl_nearest_plan *plan) {
@@ -100,18 +110,36 @@ static void lay_out(const gl_nearest_problem *p, const gl_nearest_plan *plan, ch
     x->query_norms = take(workspace, &used, q * norm);
     x->packed_queries = take(workspace, &used, rows * width * 2);
     x->query_terms = take(workspace, &used, rows * sizeof(gl_query_terms));
-    double runs = gl_runs_of(&(gl_nearest_panel){.p.n = plan->n, .run = plan->run});
+    x->pitch = (int)gl_round_up(gl_ceil_div(plan->n, plan->run), GL_SHORTEST_RUN);
     x->minima =
-        take(workspace, &used, q * fmax(spans * GL_SPAN_BINS * 2 * sizeof(float), runs * size));
+        take(workspace, &used, q * fmax(spans * GL_SPAN_BINS * 2 * sizeof(float), x->pitch * size));
+    x->places = take(workspace, &used, (p->k == 1 && plan->run > 1) * q * x->pitch);
     double items = plan->route == GL_BY_SORT ? 2 * (double)gl_sorting_room(p->k) : 0;
     x->sorters = (int)gl_min(plan->q, (items > SHARED_ITEMS ? 4LL : 64) * plan->multiprocessors);
-    if (items > SHARED_ITEMS)
+    double teams = plan->team > 1 ? q : 0;
+    if (items > SHARED_ITEMS || plan->team > 1)
         x->sorted = take(workspace, &used, x->sorters * items * GL_ITEM_BYTES);
+    x->arrivals = take(workspace, &used, teams * sizeof(uint32_t));
+    x->tallies = take(workspace, &used, teams * 2 * plan->team * GL_DIGITS * sizeof(int32_t));
     int32_t *counts = take(workspace, &used, filters * 2 * sizeof(int32_t));
     x->ambiguous = (gl_query_list){counts, take(workspace, &used, rows * sizeof(int32_t))};
     x->unfiltered =
         (gl_query_list){counts ? counts + 1 : 0, take(workspace, &used, rows * sizeof(int32_t))};
     bytes[1] = used;
+}
+
+/* Queries go first, as long as enough are left to fill the GPU. Sorting takes them one by one, and
+ * for it, short panels would save little beside the buffers. */
+static gl_panel_cuts next_cut(const gl_nearest_plan *plan, int64_t k, bool points_fill_half) {
+    const gl_panel_cuts points = {.n = GL_FILTER_TILE};
+    if (plan->route == GL_BY_SORT)
+        return plan->q <= 4LL * plan->multiprocessors && plan->n > gl_max(8 * k, GL_FILTER_TILE)
+                   ? points
+                   : (gl_panel_cuts){.m = 1};
+    bool is_long = points_fill_half || (plan->q <= 8 * GL_FILTER_TILE && plan->n > 64 * plan->q);
+    return plan->q <= GL_FILTER_TILE || (is_long && plan->n > GL_FILTER_TILE)
+               ? points
+               : (gl_panel_cuts){.m = GL_FILTER_TILE};
 }
 
 static bool fit_panels(const gl_nearest_problem *p, double limit, gl_nearest_plan *plan) {
@@ -121,17 +149,7 @@ static bool fit_panels(const gl_nearest_problem *p, double limit, gl_nearest_pla
         choose_sizes(p, plan);
         lay_out(p, plan, 0, &(gl_nearest_panel){0}, bytes);
         if (bytes[1] <= limit) return plan->workspace_bytes = (int64_t)bytes[1], true;
-        /* Queries go first, as long as enough are left to fill the GPU. */
-        bool cuts_points =
-            plan->n > GL_FILTER_TILE &&
-            (2 * bytes[0] > limit || (plan->q <= 8 * GL_FILTER_TILE && plan->n > 64 * plan->q));
-        cuts_points |= plan->q <= GL_FILTER_TILE;
-        int64_t least_q = GL_FILTER_TILE;
-        if (plan->route == GL_BY_SORT) /* shorter panels would save little beside the buffers */
-            least_q = 1, cuts_points = plan->q <= 4LL * plan->multiprocessors &&
-                                       plan->n > gl_max(8 * p->k, GL_FILTER_TILE);
-        gl_panel_cuts cuts = {!cuts_points * least_q, .n = cuts_points * GL_FILTER_TILE};
-        if (!gl_halve_panel(&x, cuts)) return false;
+        if (!gl_halve_panel(&x, next_cut(plan, p->k, 2 * bytes[0] > limit))) return false;
     }
 }
 
@@ -169,7 +187,8 @@ gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_neare
                           .steps = (int)gl_ceil_div(gl_max(p->d, 1), GL_FILTER_STEP),
                           .span_tiles = plan->span_tiles,
                           .run = plan->run,
-                          .threads = plan->threads};
+                          .threads = plan->threads,
+                          .team = plan->team};
     x.spans = (int)spans_in(x.p.n, plan);
     lay_out(p, plan, workspace, &x, (double[2]){0});
     return x;

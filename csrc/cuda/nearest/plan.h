@@ -28,6 +28,7 @@ enum {
     GL_MOST_RANKING_THREADS = 512,
     GL_MOST_RANKED = 1024, /* the largest k of any route but sorting */
     GL_ITEM_BYTES = 16,    /* of a score with its index */
+    GL_DIGITS = 256,       /* of the radix sort */
     GL_MOST_SINGLES = 3072 /* the points that a query can have waiting to be scored */
 };
 
@@ -52,21 +53,25 @@ typedef struct {
     int steps, span_tiles, spans; /* of the filter */
     int run;                      /* the points that share a minimum of the exhaustive kernel's */
     int threads;                  /* that rank one query's points */
-    int sorters;                  /* the most blocks that sort */
+    int pitch;                    /* between the queries' rows of those minima */
+    int sorters, team;            /* the most teams that sort, and the blocks in each */
     void *sorted;                 /* two buffers for each; null if they fit shared memory */
+    uint32_t *arrivals;           /* at each team's barrier; null if a team is one block */
+    int32_t *tallies;             /* through which a team's blocks share their counts */
     void *query_norms, *point_norms; /* null unless the metric is cosine, and there is room */
     void *centre;
     char *packed_queries, *packed_points;
     gl_query_terms *query_terms;
     gl_point_terms *point_terms;
-    void *minima; /* a row for each query: of the filter's bins, and later of runs */
+    void *minima;    /* a row for each query: of the filter's bins, and later of runs */
+    uint8_t *places; /* beside those of runs, if k is 1: where each run first has its minimum */
     gl_query_list ambiguous, unfiltered; /* see gl_launch_argmin and gl_launch_rank */
 } gl_nearest_panel;
 
 typedef struct {
     gl_nearest_route route;
     int64_t q, n; /* of a panel, at most */
-    int span_tiles, run, threads, multiprocessors;
+    int span_tiles, run, threads, team, multiprocessors;
     int64_t workspace_bytes;
 } gl_nearest_plan;
 
@@ -84,10 +89,8 @@ gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_neare
 
 GL_INLINE int gl_bins_of(const gl_nearest_panel *x) { return GL_SPAN_BINS * x->spans; }
 
-/* To be sorted, each point is a run by itself, and a row is padded to whole vectors. */
-GL_INLINE int gl_runs_of(const gl_nearest_panel *x) {
-    return (int)(x->run > 1 ? gl_ceil_div(x->p.n, x->run) : gl_round_up(x->p.n, GL_SHORTEST_RUN));
-}
+/* To be sorted, each point is a run by itself. */
+GL_INLINE int gl_runs_of(const gl_nearest_panel *x) { return (int)gl_ceil_div(x->p.n, x->run); }
 
 /* The items in a buffer. With a few to spare, the cutoff seldom needs all of its digits. */
 GL_INLINE int64_t gl_sorting_room(int64_t k) { return k + k / 8 + 32; }
@@ -95,10 +98,10 @@ GL_INLINE int64_t gl_sorting_room(int64_t k) { return k + k / 8 + 32; }
 /* Which minima the ranking kernels start from: the filter's, the exhaustive kernel's, or none. */
 typedef enum { GL_FROM_BINS, GL_FROM_RUNS, GL_FROM_NOTHING } gl_minima_kind;
 
-/* The steps, in order. `side` is GL_A for the queries, and GL_B for the points. */
-GL_LAUNCHER gl_launch_norms(const gl_nearest_panel *x, gl_role side, gl_stream stream);
+/* The steps, in order. Packing also empties the lists. */
+GL_LAUNCHER gl_launch_norms(const gl_nearest_panel *x, bool with_points, gl_stream stream);
 GL_LAUNCHER gl_launch_centre(const gl_nearest_panel *x, gl_stream stream);
-GL_LAUNCHER gl_launch_pack(const gl_nearest_panel *x, gl_role side, gl_stream stream);
+GL_LAUNCHER gl_launch_pack(const gl_nearest_panel *x, bool with_points, gl_stream stream);
 GL_LAUNCHER gl_launch_hopper_filter(const gl_nearest_panel *x, gl_stream stream);
 GL_LAUNCHER gl_launch_portable_filter(const gl_nearest_panel *x, gl_stream stream);
 GL_LAUNCHER gl_launch_exhaustive(const gl_nearest_panel *x, gl_query_list list, gl_stream stream);
@@ -109,6 +112,7 @@ GL_LAUNCHER gl_launch_sort(const gl_nearest_panel *x, gl_stream stream);
 GL_LAUNCHER gl_launch_rank(const gl_nearest_panel *x, gl_minima_kind from, gl_query_list list,
                            gl_stream stream);
 
-/* The same for all queries if k is 1, with a thread for each. From bins, it passes those with more
- * than one candidate on to `ambiguous`. */
-GL_LAUNCHER gl_launch_argmin(const gl_nearest_panel *x, gl_minima_kind from, gl_stream stream);
+/* The same if k is 1, with a thread for each query. From bins, it also passes those with more than
+ * one candidate on to `ambiguous`. */
+GL_LAUNCHER gl_launch_argmin(const gl_nearest_panel *x, gl_minima_kind from, gl_query_list list,
+                             gl_stream stream);

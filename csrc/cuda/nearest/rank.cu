@@ -20,24 +20,37 @@ __device__ __forceinline__ Item scored(const Search<S> &s, Row<S> query, int poi
     return point < s.p.n ? item_of(score(s, query, point), s.p.first + point) : Item{};
 }
 
+// The most points that a query's candidates may have, before the exhaustive kernel is faster.
+__device__ __forceinline__ int64_t budget_of(const gl_nearest_panel &x) {
+    return x.p.n / scattered_cost + x.p.k * (x.places ? 1 : x.run) + slots_of(x);
+}
+
 // A query's row of minima.
 template <class S> struct Minima {
     const Search<S> &s;
     gl_minima_kind from;
     int length;
     const void *row;
+    const uint8_t *places;
 
     // `at` is the query's place in its list.
     __device__ __forceinline__ Minima(const Search<S> &s, gl_minima_kind from, int query, int at)
         : s(s), from(from), length(from == GL_FROM_BINS ? gl_bins_of(&s) : gl_runs_of(&s)),
           row(static_cast<char *>(s.minima) +
-              length * (from == GL_FROM_BINS ? query * sizeof(float2) : at * sizeof(S))) {}
+              (from == GL_FROM_BINS ? query * sizeof(float2) * length : at * sizeof(S) * s.pitch)),
+          places(s.places ? s.places + int64_t(at) * s.pitch : nullptr) {}
 
     __device__ float2 keys(int bin) const { return static_cast<const float2 *>(row)[bin]; }
 
     // The least score of a run; or the least key of a bin, if that names a point.
     __device__ __forceinline__ S least(int i) const {
         return from == GL_FROM_BINS ? leading_key(s, keys(i)) : static_cast<const S *>(row)[i];
+    }
+
+    // Where to start scoring a run, and how many points: see `places`.
+    __device__ int start_of(int run) const { return run * s.run + (places ? places[run] : 0); }
+    __device__ int log_length() const {
+        return from == GL_FROM_RUNS && !places ? __ffs(s.run) - 1 : 0;
     }
 
     // The run; or that point, which is called the bin's lead.
@@ -120,16 +133,18 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
     __shared__ int filled;
     TopK best = {items, &filled, int(s.p.k), capacity_for(s.p.k)};
     Queue queue(s, from, reinterpret_cast<int *>(items + best.capacity));
-    int log_slots = __ffs(slots_of(s)) - 1, log_run = from == GL_FROM_RUNS ? __ffs(s.run) - 1 : 0;
+    int log_slots = __ffs(slots_of(s)) - 1;
     for (int at = blockIdx.x, end = length_of(list, s.p.q); at < end; at += gridDim.x) {
         int query = query_at(list, at), singles = s.p.n, wholes = 0;
         Minima<S> minima(s, from, query, at);
+        int log_run = minima.log_length();
         if (threadIdx.x == 0) prefetch(Row<S>{s.queries, query});
         best.clear();
         if (from != GL_FROM_NOTHING) {
             rank_minima(minima, query, best);
             for (int i = threadIdx.x; i < best.count; i += blockDim.x)
-                queue.singles[i] = items[i].index;
+                queue.singles[i] =
+                    from == GL_FROM_RUNS ? minima.start_of(items[i].index) : items[i].index;
             singles = best.count << log_run;
         }
         Item last_lead = best.cutoff;
@@ -139,8 +154,7 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
 
         auto point_at = [&](int i) {
             if (from == GL_FROM_NOTHING) return i;
-            if (i < singles)
-                return (queue.singles[i >> log_run] << log_run) + (i & ((1 << log_run) - 1));
+            if (i < singles) return queue.singles[i >> log_run] + (i & ((1 << log_run) - 1));
             i -= singles;
             if (i >> log_slots >= wholes) return INT32_MAX;
             int lead = queue.wholes[i >> log_slots];
@@ -162,9 +176,8 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
             int2 counts = queue_candidates(minima, limit_for(s, query, score_of<S>(best.cutoff)),
                                            last_lead, queue);
             singles = counts.x, wholes = counts.y;
-            int64_t budget = s.p.n / scattered_cost + s.p.k * s.run + slots_of(s);
             if (singles > queue.most_singles || wholes > queue.most_wholes ||
-                singles + (wholes << log_slots) > budget) {
+                singles + (wholes << log_slots) > budget_of(s)) {
                 if (threadIdx.x == 0) append(s.unfiltered, query);
                 break;
             }
@@ -172,12 +185,26 @@ __global__ void __launch_bounds__(GL_MOST_RANKING_THREADS, 1)
     }
 }
 
+// Lists a query that has several candidates, which are at least those with keys up to `limit`.
 template <class S>
-__global__ void __launch_bounds__(argmin_threads)
-    argmin_points(const __grid_constant__ Search<S> s, gl_minima_kind from) {
-    int query = blockIdx.x * argmin_threads + threadIdx.x;
-    if (query >= s.p.q) return;
-    Minima<S> minima(s, from, query, query);
+__device__ __forceinline__ void pass_on(const Minima<S> &bins, int query, float limit) {
+    int work = 0;
+#pragma unroll 4
+    for (int i = 0; i < bins.length; i++) {
+        float2 keys = bins.keys(i);
+        work += !(keys.y > limit) ? slots_of(bins.s) : !(keys.x > limit);
+    }
+    append(work > budget_of(bins.s) ? bins.s.unfiltered : bins.s.ambiguous, query);
+}
+
+template <class S>
+__global__ void __launch_bounds__(argmin_threads, 4)
+    argmin_points(const __grid_constant__ Search<S> s, gl_minima_kind from,
+                  const gl_query_list list) {
+    int at = blockIdx.x * argmin_threads + threadIdx.x;
+    if (at >= length_of(list, s.p.q)) return;
+    int query = query_at(list, at);
+    Minima<S> minima(s, from, query, at);
     Item lead;
     float2 least = {2 * VAST, 2 * VAST};
 #pragma unroll 4
@@ -188,16 +215,15 @@ __global__ void __launch_bounds__(argmin_threads)
         least = {fminf(least.x, keys.x), fminf(fminf(least.y, keys.y), fmaxf(least.x, keys.x))};
     }
     if (from == GL_FROM_BINS && lead.order != item_of(least.x, 0).order)
-        return append(s.ambiguous, query);
+        return pass_on(minima, query, least.x + fabsf(least.x) * slots_of(s) * 0x1p-22f);
 
     Row<S> row = row_of(s.queries, query, s.p.metric);
     Item best = held(s, query, 0);
-    int count = from == GL_FROM_BINS ? 1 : s.run;
-#pragma unroll 1
-    for (int i = 0; i < count; i++)
-        if (Item x = scored(s, row, lead.index * count + i); x < best) best = x;
-    if (from == GL_FROM_BINS && !(least.y > limit_for(s, query, score_of<S>(best))))
-        return append(s.ambiguous, query);
+    Item x = scored(s, row, from == GL_FROM_RUNS ? minima.start_of(lead.index) : lead.index);
+    if (x < best) best = x;
+    if (from == GL_FROM_BINS)
+        if (float limit = limit_for(s, query, score_of<S>(best)); !(least.y > limit))
+            return pass_on(minima, query, limit);
     write(s, query, 0, best);
 }
 
@@ -219,9 +245,10 @@ cudaError_t gl_launch_rank(const gl_nearest_panel *x, gl_minima_kind from, gl_qu
     });
 }
 
-cudaError_t gl_launch_argmin(const gl_nearest_panel *x, gl_minima_kind from, cudaStream_t stream) {
+cudaError_t gl_launch_argmin(const gl_nearest_panel *x, gl_minima_kind from, gl_query_list list,
+                             cudaStream_t stream) {
     Launch shape = {grid_for(gl_ceil_div(x->p.q, argmin_threads)), argmin_threads};
     return with_search(x, [&](auto s, auto zero) {
-        return launch(argmin_points<decltype(zero)>, shape, stream, s, from);
+        return launch(argmin_points<decltype(zero)>, shape, stream, s, from, list);
     });
 }

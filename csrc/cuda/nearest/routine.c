@@ -11,10 +11,13 @@ enum { MOST_ARGMIN_MINIMA = 256 };
 
 static const gl_query_list everything;
 
-static gl_status prepare(const gl_queue *q, const gl_nearest_panel *x, gl_role side) {
-    if (x->point_norms) LAUNCH(norms, x, side);
-    if (x->centre && side == GL_B) LAUNCH(centre, x);
-    if (x->centre) LAUNCH(pack, x, side);
+/* Prepares the queries, and the points too if they are new. */
+static gl_status prepare(const gl_queue *q, const gl_nearest_panel *x, bool with_points) {
+    if (x->point_norms) LAUNCH(norms, x, with_points);
+    if (x->arrivals) GL_TRY(gl_cuda_zero(q, x->arrivals, x->p.q * (int64_t)sizeof *x->arrivals));
+    if (!x->centre) return GL_OK;
+    if (with_points) LAUNCH(centre, x);
+    LAUNCH(pack, x, with_points);
     return GL_OK;
 }
 
@@ -23,13 +26,12 @@ static bool uses_argmin(const gl_nearest_panel *x, int minima) {
 }
 
 static gl_status filter(const gl_queue *q, const gl_nearest_panel *x, gl_nearest_route route) {
-    GL_TRY(gl_cuda_zero(q, x->ambiguous.count, 2 * sizeof(int32_t)));
 #ifdef GL_WITH_HOPPER
     if (route == GL_BY_FILTER) LAUNCH(hopper_filter, x);
 #endif
     if (route == GL_BY_PORTABLE_FILTER) LAUNCH(portable_filter, x);
     bool by_argmin = uses_argmin(x, gl_bins_of(x));
-    if (by_argmin) LAUNCH(argmin, x, GL_FROM_BINS);
+    if (by_argmin) LAUNCH(argmin, x, GL_FROM_BINS, everything);
     LAUNCH(rank, x, GL_FROM_BINS, by_argmin ? x->ambiguous : everything);
     return GL_OK;
 }
@@ -39,8 +41,8 @@ static gl_status search(const gl_queue *q, const gl_nearest_panel *x, gl_nearest
     if (route != GL_BY_REFERENCE) LAUNCH(exhaustive, x, x->unfiltered);
     if (route == GL_BY_SORT)
         LAUNCH(sort, x);
-    else if (route == GL_BY_EXHAUSTIVE && uses_argmin(x, gl_runs_of(x)))
-        LAUNCH(argmin, x, GL_FROM_RUNS);
+    else if (route != GL_BY_REFERENCE && uses_argmin(x, gl_runs_of(x)))
+        LAUNCH(argmin, x, GL_FROM_RUNS, x->unfiltered);
     else
         LAUNCH(rank, x, route == GL_BY_REFERENCE ? GL_FROM_NOTHING : GL_FROM_RUNS, x->unfiltered);
     return GL_OK;
@@ -52,8 +54,7 @@ static gl_status launch_panels(const gl_queue *q, const gl_nearest_problem *p,
         for (int64_t i = 0; i < p->q; i += plan->q) {
             gl_nearest_panel x = gl_nearest_panel_at(p, plan, i, j, workspace);
             if (i || j) GL_TRY(gl_poll_interrupt());
-            if (i == 0) GL_TRY(prepare(q, &x, GL_B));
-            GL_TRY(prepare(q, &x, GL_A));
+            GL_TRY(prepare(q, &x, i == 0));
             GL_TRY(search(q, &x, plan->route));
         }
     return GL_OK;
