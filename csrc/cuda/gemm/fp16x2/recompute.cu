@@ -88,20 +88,10 @@ __device__ __forceinline__ bool may_overflow(const Panel &panel, const Work &wor
     return onchip::in_any_thread(stats.unscale > 0x1p64f || isinf(stats.lossy));
 }
 
-__device__ __forceinline__ void recompute_tile(const Job &job, int index, bool masked,
-                                               Shared &shared) {
-    const Panel &panel = job.panel;
-    auto operands = [&] {
-        Work work = work_of(panel, index);
-        return onchip::TileOperands{static_cast<const char *>(work.a.data),
-                                    static_cast<const char *>(work.b.data), work.rows, work.columns,
-                                    work.depth};
-    };
-    float sum[Shape::sums];
+__device__ __forceinline__ void store_sums(const Job &job, int index, bool masked, Shape::Sums &sum,
+                                           Shared &shared) {
     uint32_t memory = shared_address(shared.stages);
-    onchip::multiply_tile<Shape>(sum, job.a, job.b, operands, memory,
-                                 may_overflow(panel, work_of(panel, index)));
-    Work work = work_of(panel, index);
+    Work work = work_of(job.panel, index);
     if (!masked || work.epilogue.c.data != work.epilogue.out.data)
         return onchip::store_tile<Shape>(
             sum, work.epilogue, job.store_path,
@@ -116,6 +106,31 @@ __device__ __forceinline__ void recompute_tile(const Job &job, int index, bool m
         int row = i / ROW_WORDS, column = i % ROW_WORDS * 32 + lane;
         if (flagged[i] >> lane & 1)
             work.store(shared_at<float>(staged.at(row, column)), warp * onchip::FRAG + row, column);
+    }
+}
+
+// Multiplies the block's tile `first + i * gridDim.x`, and those after it for as long as all their
+// outputs are wanted, since the mainloop can then prefetch. Returns the last i.
+__device__ __forceinline__ int recompute_tiles(const Job &job, int first, int i, bool masked,
+                                               Shared &shared) {
+    auto operands = [&](int i) {
+        Work work = work_of(job.panel, first + i * gridDim.x);
+        return onchip::TileOperands{static_cast<const char *>(work.a.data),
+                                    static_cast<const char *>(work.b.data), work.rows, work.columns,
+                                    work.depth};
+    };
+    onchip::Mainloop<Shape> mainloop(
+        job.a, job.b, shared_address(shared.stages),
+        may_overflow(job.panel, work_of(job.panel, first + i * gridDim.x)));
+#pragma unroll 1
+    for (;; i++, masked = false) {
+        Shape::Sums sum;
+        bool more = __any_sync(WHOLE_WARP, i + 1 < THREADS && shared.todo[i + 1] == EVERYTHING);
+        mainloop.multiply(
+            sum, [&] { return operands(i); },
+            [&] { return more ? operands(i + 1) : onchip::TileOperands{}; });
+        store_sums(job, first + i * gridDim.x, masked, sum, shared);
+        if (!more) return i;
     }
 }
 
@@ -138,18 +153,19 @@ __device__ __forceinline__ int list_flagged(const Panel &panel, int index, int r
     return shared.count;
 }
 
-__device__ __forceinline__ void recompute_flagged(const Job &job, int index, bool masked,
-                                                  Shared &shared) {
+// As recompute_tiles, for a tile with any number of flagged outputs.
+__device__ __forceinline__ int recompute_flagged(const Job &job, int first, int i, Shared &shared) {
     const Panel &panel = job.panel;
+    int index = first + i * gridDim.x;
+    bool masked = __any_sync(WHOLE_WARP, shared.todo[i] == MASKED);
     Work work = work_of(panel, index);
     int count = masked ? list_flagged(panel, index, work.rows, shared) : TILE * TILE;
     // Unless the compiler sees that `count` is warp-uniform, the mainloop is a fifth slower.
     count = __shfl_sync(WHOLE_WARP, count, 0);
-    if (count > MAX_DOTS)
-        recompute_tile(job, index, masked, shared);
-    else
-        for (int i = warp_index(); i < count; i += WARPS)
-            recompute_output(work, shared.dots[i] / TILE, shared.dots[i] % TILE);
+    if (count > MAX_DOTS) return recompute_tiles(job, first, i, masked, shared);
+    for (int dot = warp_index(); dot < count; dot += WARPS)
+        recompute_output(work, shared.dots[dot] / TILE, shared.dots[dot] % TILE);
+    return i;
 }
 
 __global__ void __launch_bounds__(THREADS, 1) recompute_kernel(const __grid_constant__ Job job) {
@@ -164,11 +180,9 @@ __global__ void __launch_bounds__(THREADS, 1) recompute_kernel(const __grid_cons
         if (!onchip::in_any_thread(todo)) continue;
         shared.todo[threadIdx.x] = todo;
         __syncthreads();
-        for (int i = 0, index = first; i < THREADS && index < panel.tiles.count;
-             i++, index += gridDim.x)
+        for (int i = 0; i < THREADS && first + i * int(gridDim.x) < panel.tiles.count; i++)
             if (__any_sync(WHOLE_WARP, shared.todo[i]))
-                recompute_flagged(job, index, __any_sync(WHOLE_WARP, shared.todo[i] == MASKED),
-                                  shared);
+                i = recompute_flagged(job, first, i, shared);
     }
     onchip::await_stores();
 }
