@@ -4,16 +4,18 @@
 #include "cuda/tuning/timing.h"
 
 static const int64_t MAX_SIDE = 1 << 30, MAX_TILES = 1 << 27; /* the kernel counts in 32 bits */
+static const double MIRRORING = 0.6; /* what it adds to the time of storing a tile */
 
 static bool can_copy(gl_matrix x) {
     return gl_has_tma_rows(x) || gl_has_tma_rows(gl_matrix_transposed(x));
 }
 
 /* A tile is stored while the next is multiplied. */
-static double time_of(const gl_gemm_problem *p, int64_t tiles, const gl_gpu *gpu) {
+static double time_of(const gl_gemm_problem *p, bool mirrors, const gl_gpu *gpu) {
+    int64_t tiles = p->batch * gl_tiles_in(p->m, p->n, p->triangle || mirrors, GL_TMA16_TILE);
     const gl_tma16_costs *c = &gpu->tuning->costs.tma16;
     double multiply = (double)gl_ceil_div(p->k, GL_TMA16_STEP) * c->step * gpu->tensor_slowdown;
-    double store = c->store[gl_tile_access_for(&p->epilogue)] +
+    double store = c->store[gl_tile_access_for(&p->epilogue)] * (1 + mirrors * MIRRORING) +
                    (p->epilogue.activation > GL_RELU) * c->activation;
     store +=
         (gl_varies_both_ways(p->epilogue.c) + gl_varies_both_ways(p->epilogue.bias)) * c->addend;
@@ -39,9 +41,14 @@ bool gl_plan_tma16(const gl_gemm_problem *problem, const gl_gpu *gpu, bool force
     plan->multiprocessors = gpu->multiprocessors;
     summary->transposed = gl_runs_down_columns(problem);
     gl_gemm_problem p = summary->transposed ? gl_gemm_transposed(problem) : *problem;
-    summary->microseconds = time_of(&p, tiles, gpu);
-    summary->triangular = p.triangle;
-    summary->reason = p.symmetry   ? "its sums are symmetric as they come"
+    bool can_mirror = p.symmetry && gl_only_scales(&p.epilogue) &&
+                      gl_tile_access_for(&p.epilogue) != GL_TILE_ELEMENTS;
+    plan->mirrors = can_mirror && time_of(&p, true, gpu) < time_of(&p, false, gpu);
+    summary->microseconds = time_of(&p, plan->mirrors, gpu);
+    summary->triangular = p.triangle || plan->mirrors;
+    summary->reason = plan->mirrors
+                          ? "the product is symmetric, so one triangle is computed and mirrored"
+                      : p.symmetry ? "its sums are symmetric as they come"
                       : p.triangle ? "it computes the tiles of one triangle alone"
                                    : "TMA feeds the tensor cores, and the epilogue is fused";
     return true;

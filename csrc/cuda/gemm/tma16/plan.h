@@ -15,4 +15,5 @@ GL_INLINE bool gl_has_tma_rows(gl_matrix x) {
 
 struct gl_tma16_plan {
     int multiprocessors;
+    bool mirrors; /* it multiplies the upper tiles of a symmetric result, and stores each twice */
 };

@@ -26,10 +26,13 @@ struct Operand {
         cuuint64_t row_bytes = 2 * (mn_major ? x.cs : x.rs);
         cuuint64_t strides[] = {row_bytes, batched ? 2 * x.bs : row_bytes};
         cuuint32_t box[] = {BOX, BOX, 1}, ones[] = {1, 1, 1};
+        // The wider is slower for boxes whose rows straddle cache lines.
+        auto promotion = row_bytes % hopper::ROW_BYTES ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+                                                       : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
         return cudaError_t(gl_driver.encode_tensor_map(
             &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, x.data, lengths, strides, box, ones,
-            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
+            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     }
 
     __device__ int matrix(Tile tile) const { return batched ? tile.product : 0; }
@@ -50,9 +53,11 @@ struct Operand {
 };
 
 struct Epilogue : hopper::TileEpilogue {
+    bool mirrors;
+
     template <class... Arguments>
-    __device__ __forceinline__ Epilogue(const Arguments &...arguments)
-        : TileEpilogue(arguments...) {
+    __device__ __forceinline__ Epilogue(bool mirrors, const Arguments &...arguments)
+        : TileEpilogue(arguments...), mirrors(mirrors) {
         load_addends([] {});
     }
 
@@ -61,6 +66,35 @@ struct Epilogue : hopper::TileEpilogue {
             store_rows(sums, [](float (&)[4], int, int) {});
         else
             store_elements(sums, [](int) { return [](int) { return false; }; });
+        if (mirrors && top != left)
+            with_stored_type<float>(e.out.dtype,
+                                    [&](auto type) { store_mirrored<decltype(type)>(sums); });
+    }
+
+    // A tile above the diagonal has all its rows. A lane transposes 4 x 4 sums, and a warp takes 16
+    // rows by 32 columns, so that it reads every bank and writes whole sectors.
+    template <class T> __device__ __forceinline__ void store_mirrored(const float *sums) const {
+        float alpha = float(e.alpha);
+#pragma unroll 1
+        for (int patch = (warp + warps / 2) % warps; patch / 8 * 32 < columns; patch += warps) {
+            int row = patch % 8 * 16 + lane / 8 * 4, column = patch / 8 * 32 + lane % 8 * 4;
+            Vec<float> x[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                x[i] = *reinterpret_cast<const Vec<float> *>(sums +
+                                                             hopper::staged_at(row + i, column));
+            T *out =
+                static_cast<T *>(e.out.data) + offset_of(e.out, product, left + column, top + row);
+#pragma unroll
+            for (int j = 0; j < 4 && column + j < columns; j++, out += e.out.rs) {
+                Vec<T, 4> quad;
+                for (int i = 0; i < 4; i++) quad.v[i] = round_to<T>(fmaf(alpha, x[i].v[j], 0));
+                if (vectorized)
+                    *reinterpret_cast<Vec<T, 4> *>(out) = quad;
+                else
+                    for (int i = 0; i < 4; i++) out[i] = quad.v[i];
+            }
+        }
     }
 };
 
@@ -73,6 +107,7 @@ struct Product {
     TileOrder tiles;
     int m, n, k;
     gl_dtype dtype;
+    bool mirrors;
 
     __host__ __device__ const TileOrder &schedule() const { return tiles; }
     __device__ int steps() const { return (k + BOX - 1) / BOX; }
@@ -121,7 +156,7 @@ struct Product {
     }
 
     __device__ __forceinline__ Epilogue epilogue(int index, int warp, int warps) const {
-        return {e, tiles.tile(index), m, n, access, warp, warps};
+        return {mirrors, e, tiles.tile(index), m, n, access, warp, warps};
     }
 };
 
@@ -136,11 +171,13 @@ cudaError_t gl_launch_tma16(const gl_gemm_problem *p, const gl_tma16_plan *plan,
                               p->epilogue,
                               gl_tile_access_for(&p->epilogue),
                               TileOrder::of(p->batch, gl_ceil_div(p->m, GL_TMA16_TILE),
-                                            gl_ceil_div(p->n, GL_TMA16_TILE), p->triangle),
+                                            gl_ceil_div(p->n, GL_TMA16_TILE),
+                                            plan->mirrors ? GL_UPPER : p->triangle),
                               int(p->m),
                               int(p->n),
                               int(p->k),
-                              p->a.dtype};
+                              p->a.dtype,
+                              plan->mirrors};
     cudaError_t error = product.a.encode_map(p->a, p->batch, p->m, p->k);
     if (!error) error = product.b.encode_map(gl_matrix_transposed(p->b), p->batch, p->n, p->k);
     return error ? error : hopper::launch_persistent(product, plan->multiprocessors, stream);
