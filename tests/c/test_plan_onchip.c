@@ -78,7 +78,7 @@ static void test_sixteen_bits(void) {
     CHECK(chosen(layer(GL_F16, 8192, 3072, 768), &a100, 0) == GL_FAMILY_cublas);
     CHECK(chosen(layer(GL_BF16, 4096, 4096, 32768), &hopper, 0) == GL_FAMILY_cublas);
     CHECK(chosen(product(GL_F16, 1, 8192, 3072, 768), &hopper, 0) == GL_FAMILY_cublas);
-    CHECK(chosen(product(GL_F16, 3000, 101, 101, 101), &hopper, 0) == GL_FAMILY_onchip);
+    CHECK(chosen(product(GL_F16, 3000, 101, 101, 201), &hopper, 0) == GL_FAMILY_onchip);
 
     gl_gemm_problem p = product(GL_F16, 2, 64, 64, 64);
     CHECK(chosen(p, &hopper, "tma16") == GL_FAMILY_tma16);

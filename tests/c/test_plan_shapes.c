@@ -294,7 +294,11 @@ static void check_plan(const gl_gpu *gpu) {
               p->batch * p->m * p->n);
         break;
     case GL_FAMILY_few_rows: check_few_rows(&plan.few_rows, gpu); break;
-    case GL_FAMILY_short_k: check_block_tiles(&plan.short_k.tiling, 0, gpu); break;
+    case GL_FAMILY_short_k:
+        if (!plan.short_k.realigned.rows) check_block_tiles(&plan.short_k.tiling, 0, gpu);
+        CHECK(!plan.short_k.realigned.rows ||
+              plan.short_k.realigned.shared_bytes <= gpu->shared_bytes);
+        break;
     case GL_FAMILY_long_k: check_block_tiles(&plan.long_k.tiling, &plan.long_k, gpu); break;
     case GL_FAMILY_fp16x2: CHECK(gpu->has_wgmma); break;
     case GL_FAMILY_cublas: CHECK(gpu->has_cublas); break;
@@ -349,7 +353,24 @@ static void test_any_layout(void) {
         }
 }
 
+/* These shapes are how tests/support/cases.py reaches that kernel. */
+static void test_odd_16_bit_rows_are_realigned(void) {
+    static const int64_t shapes[][4] = {{9, 77, 77, 77},     {3, 33, 47, 127},   {2, 65, 65, 113},
+                                        {1, 131, 65, 81},    {63, 33, 33, 33},   {35, 64, 72, 96},
+                                        {35, 127, 127, 128}, {26, 45, 1025, 114}};
+    gl_gemm_plan made;
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        const int64_t *x = shapes[i];
+        gl_gemm_problem p = product(GL_F16, x[0], x[1], x[2], x[3]);
+        CHECK(gl_plan_gemm(&p, &hopper, "short_k", &made) == GL_OK && made.short_k.realigned.rows);
+        CHECK(gl_plan_gemm(&p, &turing, "short_k", &made) == GL_OK && !made.short_k.realigned.rows);
+    }
+    for (int64_t n = 33; n < 128; n += 2)
+        CHECK(takes(&hopper, product(GL_BF16, (1 << 25) / (n * n), n, n, n), "short_k"));
+}
+
 int main(void) {
+    test_odd_16_bit_rows_are_realigned();
     test_routes();
     test_the_least_time_wins();
     test_names();

@@ -30,7 +30,8 @@ HOMES = {
     "tma16": {"aligned": 0.7, "symmetric_aligned": 0.5},
     "tiny": {"tiny": 0.7, "complex_tiny": 0.5, "symmetric_small": 0.3},  # the CPU's
     "direct": dict.fromkeys(SHAPES, 0.9) | {"complex_tiny": 0.6, "symmetric_small": 0.6},
-    "short_k": {"tiny": 0.85, "tall": 0.85, "complex_tiny": 0.5, "symmetric_small": 0.3},
+    "short_k": {"tiny": 0.85, "tall": 0.85, "complex_tiny": 0.5, "symmetric_small": 0.3}
+    | {"odd": 0.9},
     "long_k": {"gram": 0.9, "thin": 0.9, "complex_gram": 0.5, "symmetric_small": 0.3},
     "few_rows": {"thin": 0.7, "complex_thin": 0.1},
 }

@@ -208,6 +208,32 @@ CASES["aligned"] = [
     if case.dtype == "float32" and not case.b_dtype and case.trap in (None, "not_finite")
 ] + [case for case in CASES["general"] if case.dtype in ("float16", "bfloat16") and case.trap]
 
+# Plain 16-bit products of middle size, whose rows start at every alignment and end in every way.
+ODD_SHAPES = [
+    (77, 77, 77, (9,)),
+    (33, 47, 127, (3,)),
+    (65, 65, 113, (2,)),
+    (131, 65, 81, ()),
+    (33, 33, 33, (63,)),
+]
+ODD_VARIANTS = [
+    *({"trans": trans} for trans in ("", "a", "b", "ab", "c", "abc")),
+    *({"shifted": name} for name in ("a", "b", "out")),
+    *(
+        dict.fromkeys(("a", "b", "out"), layout)
+        for layout in ("padded", "col padded", "aligned", "upside_down", "gapped", "interleaved")
+    ),
+    {"shared": "a", "alpha": -0.5},
+    {"trap": "not_finite"},
+    {"trap": "not_finite", "trans": "ab"},
+]
+CASES["odd"] = [
+    Case(*shape, dtype=dtype, **variant)
+    for variant, shape, dtype in zip(
+        2 * ODD_VARIANTS, cycle(ODD_SHAPES), cycle(("float16", "bfloat16", "float16"))
+    )
+] + [Case(64, 72, 96, (35,), "bfloat16")]
+
 COMPLEX_FUSED = {**FUSED, "alpha": 0.5 - 2j, "beta": -1 + 0.25j}
 
 # Of complex64, unless they say otherwise.
@@ -360,6 +386,10 @@ SYMMETRIC_LISTS = {
         replace(case, dtype=dtype, a=f"{case.a} aligned")
         for case, dtype in zip(_symmetric_family(SYMMETRIC_SHAPES, [{}]), cycle(FLOATS[:2]))
         if case.dtype == "float32"
+    ]
+    + [  # enough tiles for mirroring to save a round of them
+        symmetric(136, 200, (40,), dtype="float16", a="col", alpha=0.5),
+        symmetric(131, 200, (40,), dtype="bfloat16", out_dtype="float32", out="col"),
     ],
 }
 
@@ -407,6 +437,8 @@ CASES["edge"] = [
 
 # Big enough for the planners to choose their fastest routes, and for several rounds of tiles.
 CASES["large"] = [
+    Case(127, 127, 128, (35,), "float16", trans="a"),
+    Case(45, 1025, 114, (26,), "bfloat16", shifted="out"),
     Case(1100, 1030, 1050, trans="b", **FUSED),
     Case(1025, 1023, 515, dtype="float16"),
     Case(515, 1031, 600, dtype="float64", trans="a"),

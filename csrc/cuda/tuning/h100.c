@@ -75,6 +75,7 @@ const gl_tuning gl_h100 = {
                    .run = 1024,
                    .short_k_blocks = 4,
                    .spare_cycle = 96},
+    .realigned = {.latency = 2.8e-4, .warp = {0.075, 0.02}, .byte = {3e-5, 2.5e-5}, .memory = 1.12},
     .recompute = {.tile = 6, .worst_case = 0.96, .caution = 1.2},
     .padding = {.from_work = 1.5e9,
                 .from_intensity = 100,

@@ -147,6 +147,12 @@ typedef struct {
     int64_t spare_cycle;
 } gl_block_tile_sizes;
 
+/* Of short_k's kernel that realigns: the latency for each byte of a warp's, and a multiprocessor's
+ * time for a warp and for a byte, without and with compact sums. */
+typedef struct {
+    double latency, warp[2], byte[2], memory;
+} gl_realigned_costs;
+
 /* If recomputing every tile would make fp16x2 take `worst_case` times as long as cuBLAS, its time
  * counts `caution` times. */
 typedef struct {
@@ -179,6 +185,7 @@ typedef struct gl_tuning {
     double bandwidth;     /* for each multiprocessor, of a card that does not give its own */
     double without_wgmma; /* how much slower onchip is with mma, which is an estimate */
     gl_block_tile_sizes block_tile;
+    gl_realigned_costs realigned;
     gl_recompute_policy recompute;
     gl_padding_policy padding;
     struct {

@@ -143,23 +143,28 @@ __device__ __forceinline__ void cp_async(uintptr_t chunk, int smem) {
                             GL_CHUNK_BYTES);
 }
 
+// cp_async of a chunk that may reach outside a span, beyond which nothing is read.
+__device__ __forceinline__ void load_within(uintptr_t begin, uintptr_t end, uintptr_t chunk,
+                                            int smem) {
+    if (chunk >= begin && chunk + GL_CHUNK_BYTES <= end) {
+        cp_async(chunk, smem);
+    } else if (chunk < end && chunk + GL_CHUNK_BYTES > begin) {
+        Vec<uint16_t> part;
+#pragma unroll
+        for (int i = 0; i < part.size; i++) {
+            uintptr_t at = chunk + 2 * i;
+            part.v[i] = at >= begin && at < end ? __ldca(reinterpret_cast<uint16_t *>(at)) : 0;
+        }
+        shared_at<Vec<uint16_t>>(smem) = part;
+    }
+}
+
 // load_block_tile for a tile that reaches outside the operand's span.
 template <int Threads>
 __device__ __noinline__ void load_edge_tile(const Operand &x, uintptr_t origin, int smem) {
     uintptr_t begin = x.begin, end = x.end;
     auto load = [&](uintptr_t global, int shared, int) {
-        uintptr_t chunk = chunk_of(global);
-        if (chunk >= begin && chunk + GL_CHUNK_BYTES <= end) {
-            cp_async(chunk, chunk_of(shared));
-        } else if (chunk < end && chunk + GL_CHUNK_BYTES > begin) {
-            Vec<uint16_t> part;
-#pragma unroll
-            for (int i = 0; i < part.size; i++) {
-                uintptr_t at = chunk + 2 * i;
-                part.v[i] = at >= begin && at < end ? __ldca(reinterpret_cast<uint16_t *>(at)) : 0;
-            }
-            shared_at<Vec<uint16_t>>(chunk_of(shared)) = part;
-        }
+        load_within(begin, end, chunk_of(global), chunk_of(shared));
     };
     for_each_chunk<Threads, 1>(x, origin, smem, x.layout.inner.count, x.layout.outer.count, load);
 }
@@ -185,6 +190,17 @@ template <class Unit> __device__ __forceinline__ void store_unit(uintptr_t globa
     __stwb(reinterpret_cast<Unit *>(global), shared_at<Unit>(smem));
 }
 
+// The two addresses are equal modulo 16.
+template <int Threads>
+__device__ __forceinline__ void store_run(uintptr_t global, int smem, int bytes) {
+    int head = min(-smem & (GL_CHUNK_BYTES - 1), bytes), tail = head + chunk_of(bytes - head);
+    along_run<Threads>(global + head, smem + head, tail - head, store_unit<uint4>);
+    if (tail - head == bytes) return;
+    int at = 2 * (threadIdx.x % Threads);
+    if (at >= head) at += tail - head;
+    if (at < bytes) store_unit<uint16_t>(global + at, smem + at);
+}
+
 // Stores the first `matrices` x `rows` x `cols` elements of a block tile, and no other byte.
 template <int Threads>
 __device__ __forceinline__ void store_block_tile(const Operand &x, uintptr_t origin, int matrices,
@@ -194,15 +210,7 @@ __device__ __forceinline__ void store_block_tile(const Operand &x, uintptr_t ori
         return level.per_index * (axis == 0 ? matrices : axis == 1 ? rows : axis == 2 ? cols : 1);
     };
     int run_bytes = items(x.layout.run), smem = x.smem_of(origin);
-    if (x.layout.outer.count == 1) {
-        int head = min(-smem & (GL_CHUNK_BYTES - 1), run_bytes);
-        int tail = head + chunk_of(run_bytes - head);
-        along_run<Threads>(origin + head, smem + head, tail - head, store_unit<uint4>);
-        if (tail - head == run_bytes) return;
-        int at = 2 * threadIdx.x < head ? 2 * threadIdx.x : 2 * threadIdx.x - head + tail;
-        if (at < run_bytes) store_unit<uint16_t>(origin + at, smem + at);
-        return;
-    }
+    if (x.layout.outer.count == 1) return store_run<Threads>(origin, smem, run_bytes);
     auto store = [&](uintptr_t global, int shared, int into_run) {
         int from = shared % unsigned(GL_CHUNK_BYTES) - into_run, to = from + run_bytes;
         global = chunk_of(global);

@@ -160,17 +160,30 @@ static double time_of(const gl_gemm_problem *p, const gl_block_tile_plan *plan, 
            gl_overlapped(busy, c->memory * gl_memory_microseconds(p, gpu));
 }
 
-bool gl_plan_short_k(const gl_gemm_problem *p, const gl_gpu *gpu, bool forced,
-                     gl_short_k_plan *plan, gl_summary *summary) {
+/* Returns the predicted time, or infinity if it declines. */
+static double plan_block_tiles(const gl_gemm_problem *p, const gl_gpu *gpu, bool forced,
+                               gl_block_tile_plan *plan) {
     bool is_skinny = gl_min(p->m, p->n) <= GL_SHORT_SIDE && p->k <= LONGEST_K;
     bool is_small = p->batch > 1 && (double)(p->m + p->n) * (double)p->k <= LARGEST_INPUTS;
-    if (p->a.dtype != p->b.dtype || !(forced || is_skinny || is_small)) return false;
-    gl_gemm_problem upright = gl_choose_register_tile(p, gpu, &plan->tiling);
-    if (!fit_block_tiles(&upright, gpu, &plan->tiling) ||
-        (!forced && !is_small && gl_repacking_wins(&plan->tiling, gpu)))
-        return false;
-    summary->transposed = p->m < p->n;
-    summary->microseconds = time_of(&upright, &plan->tiling, gpu);
-    summary->reason = "k is short and so is another side, so a block stages whole rows at once";
+    if (!(forced || is_skinny || is_small)) return INFINITY;
+    gl_gemm_problem upright = gl_choose_register_tile(p, gpu, plan);
+    if (!fit_block_tiles(&upright, gpu, plan) ||
+        (!forced && !is_small && gl_repacking_wins(plan, gpu)))
+        return INFINITY;
+    return time_of(&upright, plan, gpu);
+}
+
+bool gl_plan_short_k(const gl_gemm_problem *p, const gl_gpu *gpu, bool forced,
+                     gl_short_k_plan *plan, gl_summary *summary) {
+    if (p->a.dtype != p->b.dtype) return false;
+    double tiled = plan_block_tiles(p, gpu, forced, &plan->tiling);
+    bool by_columns = gl_runs_down_columns(p);
+    gl_gemm_problem by_rows = by_columns ? gl_gemm_transposed(p) : *p;
+    double realigned = gl_plan_realigned(&by_rows, gpu, &plan->realigned);
+    if (tiled <= realigned) plan->realigned.rows = 0;
+    summary->microseconds = fmin(tiled, realigned);
+    if (isinf(summary->microseconds)) return false;
+    summary->transposed = plan->realigned.rows ? by_columns : p->m < p->n;
+    summary->reason = "k is short, so a block stages whole rows at once";
     return true;
 }

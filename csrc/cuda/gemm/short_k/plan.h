@@ -3,9 +3,11 @@
 #pragma once
 
 #include "cuda/gemm/block_tile/plan.h"
+#include "cuda/gemm/short_k/plan_realigned.h"
 
 enum { GL_SHORT_K_THREADS = 128, GL_SHORT_K_LOADERS = 64 /* the threads that copy one input */ };
 
 struct gl_short_k_plan {
-    gl_block_tile_plan tiling;
+    gl_block_tile_plan tiling; /* unless it is realigned */
+    gl_realigned_plan realigned;
 };

@@ -186,6 +186,7 @@ __global__ void __launch_bounds__(threads, resident_blocks<Tile>)
 cudaError_t gl_launch_short_k(const gl_gemm_problem *p, const gl_short_k_plan *planned, void *,
                               cudaStream_t stream) {
     using namespace gl;
+    if (planned->realigned.rows) return gl_launch_realigned(p, &planned->realigned, stream);
     const gl_block_tile_plan &plan = planned->tiling;
     const gl_epilogue &e = p->epilogue;
     bool plain = e.alpha == 1 && e.alpha_imag == 0 && gl_only_scales(&e);
