@@ -45,7 +45,7 @@ int64_t gl_cuda_memory_limit(int device) { return -1; }
 gl_status gl_cuda_empty_cache(const gl_queue *q) { return absent(); }
 gl_gpu gl_cuda_facts(const gl_queue *q, int64_t memory_limit) { return (gl_gpu){0}; }
 const gl_routine gl_gemm_routine, gl_symv_routine, gl_nearest_routine, gl_linalg_routine,
-    gl_attention_routine;
+    gl_attention_routine, gl_listed_gemm_routine;
 gl_status gl_cusolver_linalg(const gl_queue *q, const gl_linalg_problem *p, int64_t memory_limit,
                              gl_summary *explained) {
     return absent();

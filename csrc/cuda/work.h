@@ -26,6 +26,10 @@ typedef struct {
 extern const gl_routine gl_gemm_routine, gl_symv_routine, gl_nearest_routine, gl_linalg_routine,
     gl_attention_routine;
 
+/* Takes a gl_gemm_problem on the GPU, whose operands' `data` are arrays of their matrices'
+ * addresses. Batch strides are 0, any `c` is `out`, and there is no bias. */
+extern const gl_routine gl_listed_gemm_routine;
+
 struct gl_work {
     const gl_routine *routine;
     const void *problem;

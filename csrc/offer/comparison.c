@@ -104,7 +104,10 @@ static void add_all(results *s, const gl_offer *offer) {
     else if (l && s->q)
         add_on_gpu(s, l);
     else if (offer->operation != GL_OFFER_LINALG)
-        add(s, p->epilogue.out, (int64_t[]){p->batch, p->m, p->n}, p->triangle, UNIQUE);
+        add(s,
+            offer->operation == GL_OFFER_LISTED_GEMM ? unlisted(s, p->epilogue.out, p->batch)
+                                                     : p->epilogue.out,
+            (int64_t[]){p->batch, p->m, p->n}, p->triangle, UNIQUE);
     else
         for (int role = GL_LINALG_OUT; role <= GL_LINALG_RIGHT; role++) {
             int64_t shape[3];

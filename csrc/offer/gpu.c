@@ -11,7 +11,8 @@
 #include "offer/sides.h"
 
 static const gl_routine *const routines[] = {[GL_OFFER_GEMM] = &gl_gemm_routine,
-                                             [GL_OFFER_SYMV] = &gl_symv_routine};
+                                             [GL_OFFER_SYMV] = &gl_symv_routine,
+                                             [GL_OFFER_LISTED_GEMM] = &gl_listed_gemm_routine};
 
 /* Whether to take it with so much workspace. */
 static bool plan(const gl_offer *offer, const gl_queue *q, int64_t room, gl_work *w) {
@@ -48,10 +49,16 @@ static gl_verdict run(const gl_offer *offer, void *context) {
     return (gl_verdict){"the GPU failed", .taken = !inputs_survive, .failed = !inputs_survive};
 }
 
-static gl_verdict check_and_run(const gl_offer *offer, gl_queue *q, gl_work *w) {
+/* Where listed matrices lie is known only to the GPU. */
+static const char *check_operands(const gl_offer *offer, int device) {
     gl_tensor tensors[GL_ROLES];
-    const char *why = offer->linalg ? gl_check_offered_linalg(offer->linalg, q->device)
-                                    : gl_check_offer(offer->problem, q->device, tensors);
+    if (offer->operation == GL_OFFER_LISTED_GEMM) return 0;
+    return offer->linalg ? gl_check_offered_linalg(offer->linalg, device)
+                         : gl_check_offer(offer->problem, device, tensors);
+}
+
+static gl_verdict check_and_run(const gl_offer *offer, gl_queue *q, gl_work *w) {
+    const char *why = check_operands(offer, q->device);
     if (why || (offer->late_check && (why = offer->late_check(offer->context))))
         return gl_pass(why);
     if (!gl_cuda_in_primary_context(q->device))

@@ -11,6 +11,7 @@
 typedef enum {
     GL_OFFER_GEMM,
     GL_OFFER_SYMV,
+    GL_OFFER_LISTED_GEMM, /* on a GPU, which holds the addresses of the matrices */
     GL_OFFER_LAPACK,
     GL_OFFER_MATMUL,
     GL_OFFER_LINALG

@@ -170,6 +170,17 @@ def test_check_takes_a_flag():
 
 
 @pytest.mark.gpu
+def test_a_product_of_listed_matrices():
+    cupy = pytest.importorskip("cupy")
+    a, b = (cupy.asarray(normal(shape)) for shape in [(30, 20), (500, 20, 9)])
+    with gl.accelerate(always=True, check=True) as on:
+        result = a @ b
+    gl.testing.assert_gemm_close(result, a, b)
+    (figures,) = checks(on.report()).values()
+    assert counts(on) == (1, 0) and float(figures[-1]) < 1e-5, on.report()
+
+
+@pytest.mark.gpu
 def test_products_on_a_gpu(torch):
     a, b, c = torch.randn(3, 500, 500, device="cuda")
     with gl.accelerate(always=True):

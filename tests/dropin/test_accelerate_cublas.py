@@ -151,6 +151,22 @@ def test_complex_gemm(cublas, name):
     check_gemm(cublas, name, random.Random(name), COMPLEX_SHAPES, kinds)
 
 
+@pytest.mark.parametrize("name", api.LISTED_GEMMS)
+def test_gemm_on_arrays_of_pointers(cublas, name):
+    rng = random.Random(name)
+    kinds = [COMPLEX[name[0] == "Z"]] if name[0] in api.COMPLEX_TYPES else typings(name)
+    for shape in [(300, 4, 3, 5), (1001, 1, 6, 6), (1, 1, 1, 1), (7, 32, 17, 32), (5, 3, 33, 4)]:
+        p = Product(rng, shape, rng.choice(kinds), ["aligned"])  # as cuBLAS demands of such lists
+
+        def call(c, p=p):
+            return cublas.gemm(name, *p.arguments(), c, p.compute)
+
+        if p.alpha and max(shape[1:]) <= 32:
+            p.check(taken_alike(call, p.new_c, p.tolerance))
+        else:
+            assert passed_on(call, p.new_c, "is as fast") == 0
+
+
 @pytest.mark.parametrize("by_rows", [False, True])
 @pytest.mark.parametrize("typing", EVERY_TYPING + COMPLEX, ids="-".join)
 def test_matmul_with_a_result_apart_from_c(cublas, typing, by_rows):

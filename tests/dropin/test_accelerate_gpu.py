@@ -88,6 +88,17 @@ def test_complex_products(library, dtype):
         gl.testing.assert_gemm_close(result, left, right)
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_one_matrix_times_many_vectors_is_taken(library):
+    """CuPy broadcasts by arrays of pointers."""
+    xp, values = pytest.importorskip(library), (normal((6, 6)), normal((100_000, 6, 1)))
+    matrix, vectors = (xp.from_dlpack(gl.asarray(x, device="cuda")) for x in values)
+    with gl.accelerate() as on:
+        result = matrix @ vectors
+    assert (on.taken, on.passed) == (1, 0), on.report()
+    gl.testing.assert_gemm_close(result, *values)
+
+
 def test_complex_gains_are_taken(torch, hopper):
     x, y, gates = (
         torch.randn(shape, device="cuda", dtype=torch.complex64)

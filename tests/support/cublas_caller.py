@@ -5,10 +5,12 @@ import ctypes
 import subprocess
 from contextlib import ExitStack
 from ctypes import byref, c_int, c_int64, c_void_p
+from functools import cached_property
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+import gemmlet as gl
 from support.dropin import UPDATES
 from support.operands import Operand, element_strides
 
@@ -30,6 +32,7 @@ GEMMS = in_both_widths(
     "SgemmEx", "Hgemm", "HgemmStridedBatched", *(x + y for x in "SD" for y in FORMS)
 )
 COMPLEX_GEMMS = in_both_widths("CgemmEx", *(x + y for x in COMPLEX_TYPES for y in FORMS))
+LISTED_GEMMS = in_both_widths("GemmBatchedEx", *(f"{x}gemmBatched" for x in "SDHCZ"))
 SYRKS = in_both_widths(*(f"{name.title()}_v2" for name in UPDATES))
 SYMVS = in_both_widths("Ssymv_v2", "Dsymv_v2")
 
@@ -48,6 +51,12 @@ class Matrices(Operand):
         self.stride, *strides = element_strides(values.shape, layout)
         self.ld = strides[not self.by_rows]
         self.pointer, self.type = c_void_p(self.array.ptr), TYPES[values.dtype.name]
+
+    @cached_property
+    def listed(self):
+        """The matrices' addresses on the GPU, last first."""
+        offsets = np.arange(len(self.values))[::-1] * self.stride * self.values.itemsize
+        return gl.asarray(self.array.ptr + offsets, device="cuda")
 
     def operation(self, by_rows=False):
         """What a routine with that order must do to it. None only conjugates."""
@@ -82,7 +91,15 @@ class Cublas:
         (folder / "slots.c").write_text(
             "".join(
                 f"void cublas{name}(void); void *slot_of_{name}(void) {{ return cublas{name}; }}\n"
-                for name in [*ANY_GEMMS, *GEMMS, *COMPLEX_GEMMS, *SYRKS, *SYMVS, "LtMatmul"]
+                for name in [
+                    *ANY_GEMMS,
+                    *GEMMS,
+                    *COMPLEX_GEMMS,
+                    *LISTED_GEMMS,
+                    *SYRKS,
+                    *SYMVS,
+                    "LtMatmul",
+                ]
             )
         )
         command = ["cc", "-shared", "-fPIC", "slots.c", "-o", "slots.so", *paths]
@@ -112,6 +129,8 @@ class Cublas:
 
         def matrix(x):
             typed = [x.type] * ("Ex" in name)
+            if name in LISTED_GEMMS:
+                return [c_void_p(x.listed.ptr), *typed, integer(x.ld)]
             return [x.pointer, *typed, integer(x.ld), *[c_int64(x.stride)] * batched]
 
         return self._through_slot(

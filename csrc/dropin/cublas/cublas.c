@@ -13,6 +13,7 @@ enum {
     BATCHED = 2,  /* a stride follows each leading dimension, and a count the last of them */
     TYPED = 4,    /* a type follows each matrix */
     COMPUTED = 8, /* a compute type and an algorithm come last */
+    LISTED = 16,  /* as BATCHED, but with arrays of pointers, and no strides */
 };
 
 static bool read_type(cudaDataType type, gl_dtype *dtype) {
@@ -194,7 +195,7 @@ static gl_verdict handle_product(gl_blas_call *call) {
     types[1] = is_gemm ? next_matrix(call, &product.b) : types[0];
     const void *beta = (void *)gl_next(list);
     types[2] = next_matrix(call, &product.out);
-    if (flags & BATCHED) call->batch = next_integer(call);
+    if (flags & (BATCHED | LISTED)) call->batch = next_integer(call);
     cublasComputeType_t compute =
         flags & COMPUTED ? (cublasComputeType_t)gl_next(list) : own_compute_type(routine);
     int32_t algorithm = flags & COMPUTED ? (int32_t)gl_next(list) : CUBLAS_GEMM_DEFAULT;
@@ -214,6 +215,7 @@ static gl_verdict handle_product(gl_blas_call *call) {
         (why = gl_make_offer(call, &product, &offer)))
         return gl_pass(why);
     if (!is_gemm && gl_changes_nothing(&offer, &product)) return gl_pass(GL_NO_CHANGE);
+    if (flags & LISTED) offer.operation = GL_OFFER_LISTED_GEMM;
     offer.stream = stream;
     return gl_submit_to_gpu(call, &offer);
 }
@@ -297,10 +299,16 @@ static const gl_routine routines[] = {
     GEMM("HgemmStridedBatched", GL_F16, BATCHED),
     GEMM("CgemmStridedBatched", GL_C64, BATCHED),
     GEMM("ZgemmStridedBatched", GL_C128, BATCHED),
+    GEMM("SgemmBatched", GL_F32, LISTED),
+    GEMM("DgemmBatched", GL_F64, LISTED),
+    GEMM("HgemmBatched", GL_F16, LISTED),
+    GEMM("CgemmBatched", GL_C64, LISTED),
+    GEMM("ZgemmBatched", GL_C128, LISTED),
     GEMM("SgemmEx", GL_F32, TYPED),
     GEMM("CgemmEx", GL_C64, TYPED),
     GEMM("GemmEx", GL_F32, TYPED | COMPUTED),
     GEMM("GemmStridedBatchedEx", GL_F32, BATCHED | TYPED | COMPUTED),
+    GEMM("GemmBatchedEx", GL_F32, LISTED | TYPED | COMPUTED),
     UPDATE("Ssyrk_v2", GL_F32, GL_SYMMETRIC),
     UPDATE("Dsyrk_v2", GL_F64, GL_SYMMETRIC),
     UPDATE("Csyrk_v2", GL_C64, GL_SYMMETRIC),

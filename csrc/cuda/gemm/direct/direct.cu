@@ -10,7 +10,7 @@ constexpr int threads = GL_DIRECT_THREADS;
 
 // The time is all latency, of the loads and of instruction fetch. So 2^lane_bits lanes split an
 // output's k, and each issues a short round of loads before it uses the first.
-template <class T>
+template <class T, bool Listed>
 __global__ void __launch_bounds__(threads)
     direct_kernel(const __grid_constant__ gl_gemm_problem p, int lane_bits) {
     using S = Sum<T>;
@@ -20,8 +20,12 @@ __global__ void __launch_bounds__(threads)
     uint32_t row = output / uint32_t(p.n), index = row / uint32_t(p.m);
     uint32_t i = row - index * uint32_t(p.m), j = output - row * uint32_t(p.n);
     bool wanted = index < p.batch;
-    const T *a = static_cast<const T *>(p.a.data) + offset_of(p.a, index, i, local_split);
-    const T *b = static_cast<const T *>(p.b.data) + offset_of(p.b, index, local_split, j);
+    auto data_of = [&](const gl_matrix &x) {
+        return Listed && wanted ? static_cast<void *const *>(x.data)[index] : x.data;
+    };
+    const T *a = static_cast<const T *>(data_of(p.a)) + offset_of(p.a, index, i, local_split);
+    const T *b = static_cast<const T *>(data_of(p.b)) + offset_of(p.b, index, local_split, j);
+    void *out = data_of(p.epilogue.out);
     int64_t a_step = p.a.cs * (1 << lane_bits), b_step = p.b.rs * (1 << lane_bits);
     S sum = 0;
 #pragma unroll 1
@@ -42,9 +46,10 @@ __global__ void __launch_bounds__(threads)
     for (int distance = per_warp; distance < GL_WARP; distance *= 2)
         sum = sum + from_lane_xor(sum, distance);
     if (!wanted || local_split) return;
-    const gl_epilogue &e = p.epilogue;
+    std::conditional_t<Listed, gl_epilogue, const gl_epilogue &> e = p.epilogue;
+    if constexpr (Listed) e.out.data = out, e.c.data = e.c.data ? out : nullptr;
     if (gl_only_scales(&e) && e.out.dtype == p.a.dtype)
-        static_cast<T *>(e.out.data)[offset_of(e.out, index, i, j)] =
+        static_cast<T *>(out)[offset_of(e.out, index, i, j)] =
             round_to<T>(add_scaled(scalar<S>(e.alpha, e.alpha_imag), sum, S(0)));
     else
         store_with_epilogue(e, sum, index, i, j);
@@ -56,7 +61,9 @@ __global__ void __launch_bounds__(threads)
 cudaError_t gl_launch_direct(const gl_gemm_problem *p, const gl_direct_plan *plan, void *,
                              cudaStream_t stream) {
     return gl::with_inexact_type(p->a.dtype, [&](auto zero) {
-        return gl::launch(gl::direct_kernel<decltype(zero)>, {unsigned(plan->blocks), gl::threads},
-                          stream, *p, plan->lane_bits);
+        using T = decltype(zero);
+        return gl::launch(plan->are_listed ? gl::direct_kernel<T, true>
+                                           : gl::direct_kernel<T, false>,
+                          {unsigned(plan->blocks), gl::threads}, stream, *p, plan->lane_bits);
     });
 }
