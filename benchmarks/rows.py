@@ -8,7 +8,7 @@ from gemmlet._bench.arenas import Arena, contested_host_arrays, gpu_arrays, host
 from gemmlet._bench.runner import Section
 from gemmlet._bench.searches import growth, search
 from gemmlet._bench.solves import large, stack
-from gemmlet._bench.structured import gate, gram
+from gemmlet._bench.structured import gate, gram, shared_matrix
 from gemmlet._bench.workloads import (
     Row,
     distances,
@@ -109,8 +109,12 @@ def middle() -> Iterator[Row]:
     for dtype in ("float32", "float16"):
         for n in (33, 45, 50, 56, 65, 75, 80, 90, 101, 112, 127):
             yield tiny_batch(n, n, n, dtype).bar(floor=0.6)
+    for layout in LAYOUTS:
+        yield tiny_batch(77, 77, 77, "float16", layout).bar(floor=0.55)
+        yield product(345, 3375, 508, "float16", layout).bar(cuBLAS=0.95)
 
     yield hard_product(16384, 2048, 32, "timestamp").bar(cuBLAS=0.95)
+    yield hard_product(50_000, 1000, 40, "scaled").bar(cuBLAS=0.95)
     for kind in ("rbf", "one_hot", "scaled", "timestamp", "masked", "-inf mask"):
         yield hard_product(4096, 4096, 4096, kind).bar(cuBLAS=1.2)
     for m, n, k in ((1024, 1024, 1024), (1536, 1536, 1536), (8192, 8192, 256), (4096, 4096, 128)):
@@ -157,6 +161,7 @@ def awkward_shapes() -> Iterator[Row]:
     yield tiny_batch(4, 4, 4, "float64").bar(floor=0.8)
     for m, n, k in ((5, 5, 5), (3, 1, 3), (7, 5, 3), (9, 20, 13), (31, 29, 30), (1, 32, 32)):
         yield tiny_batch(m, n, k).bar(floor=0.65)
+    yield shared_matrix(6, 100_000).bar(cuBLAS=3)
     yield tiny_batch(17, 6, 11, "float16", "NT").bar(floor=0.65)
 
     yield skinny(1 << 24, 3, 3).bar(floor=0.8).chart()
@@ -259,6 +264,7 @@ def symmetric_products() -> Iterator[Row]:
         gram(4096, 4096, "complex128"),
         gram(5000, 3000, "float64", of_rows=True),
         gram(4097, 5001, "float16"),
+        gram(1800, 1800, "float16"),
         *(gram(n, n, dtype) for n in (512, 2048) for dtype in ("float32", "float64", "float16")),
         gram(1024, 1024, "complex64"),
         gram(100_000, 256),
@@ -284,6 +290,14 @@ def searches() -> Iterator[Row]:
     yield search(*usual, 10, from_host=True).bar(PyTorch=3)
     yield search(3000, 2500, 64, 400).bar(PyTorch=1)
     yield search(1000, 100_000, 128, 5000).bar(PyTorch=1)
+    for k in (1000, 10_000):
+        yield search(1, MILLION, 128, k).bar(PyTorch=0.9)
+    for k in (1, 10, 500):
+        yield search(60, 58_166, 330, k).bar(PyTorch=0.9)
+    for metric in ("l2", "dot"):
+        yield search(2000, 100_000, 768, 10, "all ties", metric).bar(PyTorch=0.9)
+    yield search(2000, 100_000, 128, 1, "far tight clusters").bar(PyTorch=0.9)
+    yield search(200_000, 1024, 128, 1, "far tight clusters").bar(PyTorch=0.9)
     yield growth(10_000, 10 * MILLION, 128, 10).bar(tenths=0.9)
 
 

@@ -1,10 +1,11 @@
-"""Rows whose operands have a structure: a matrix times its own transpose, and a quantum gate."""
+"""Rows whose operands have a structure: a matrix times its own transpose, or times a stack."""
 
+import math
 from functools import partial
 
 import gemmlet as gl
 
-from .arenas import Arena, conj_flags, conjugated, is_complex
+from .arenas import Arena, Shape, conj_flags, conjugated, is_complex
 from .checks import product_check
 from .workloads import Row, Trial, flops_of
 
@@ -41,15 +42,14 @@ def gram(
     return Row(f"{dtype} {name}, x {rows}x{cols}" + (f", batch {batch}" if batch else ""), build)
 
 
-def gate(qubits: int, lowest: int, width: int = 1, dtype: str = "complex64") -> Row:
-    """A gate on `width` neighbouring qubits of a state vector, above the `lowest` others."""
-    side = 1 << width
-    shape = (1 << qubits - lowest - width, side, 1 << lowest)
+def _applied(name: str, shape: Shape, dtype: str) -> Row:
+    """One square matrix times each of a stack of this shape."""
+    side = shape[1]
 
     def build(arena: Arena) -> Trial:
         matrix, state = arena.random((side, side), dtype), arena.random(shape, dtype)
         out = arena.empty(shape, dtype)
-        nbytes = 2 * gl.asarray(out).dtype.itemsize << qubits
+        nbytes = 2 * gl.asarray(out).dtype.itemsize * math.prod(shape)
         return Trial(
             partial(gl.gemm_batched, matrix, state, out=out),
             arena.product_peers(matrix, state, out),
@@ -59,4 +59,14 @@ def gate(qubits: int, lowest: int, width: int = 1, dtype: str = "complex64") -> 
             nbytes=nbytes,
         )
 
-    return Row(f"{dtype} {width}-qubit gate at {lowest} of {qubits}", build)
+    return Row(name, build)
+
+
+def gate(qubits: int, lowest: int, width: int = 1, dtype: str = "complex64") -> Row:
+    """A gate on `width` neighbouring qubits of a state vector, above the `lowest` others."""
+    shape = (1 << qubits - lowest - width, 1 << width, 1 << lowest)
+    return _applied(f"{dtype} {width}-qubit gate at {lowest} of {qubits}", shape, dtype)
+
+
+def shared_matrix(side: int, count: int, dtype: str = "float32") -> Row:
+    return _applied(f"{dtype} {side}x{side} times {count} vectors", (count, side, 1), dtype)
