@@ -13,8 +13,7 @@ typedef struct {
     int64_t most_scores;     /* of one head in a block, unless that would be under `least_rows` */
     int64_t least_rows;
     int64_t batch_scores; /* a block takes several heads if together they have no more */
-    int64_t
-        most_terms; /* of one product over rows or keys, since a long chain of sums loses digits */
+    int64_t most_terms;   /* of one product over rows or keys, since long sums lose digits */
 } gl_attention_leaves;
 
 /* Tasks are independent, so threads may share them. In the forward pass a task is one block. In the

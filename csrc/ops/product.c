@@ -186,21 +186,22 @@ void gl_gemm_problem_of(const gl_request *r, int64_t index, gl_gemm_problem *p) 
     const gl_product_options *o = r->options;
     const gl_tensor *out = r->operands[GL_OUT];
     int ndim = out->ndim;
-    p->batch = ndim > 2 ? out->shape[ndim - 3] : 1;
-    p->m = out->shape[ndim - 2];
-    p->n = out->shape[ndim - 1];
-    p->k = r->operands[GL_A]->shape[ndim - 1];
+    *p = (gl_gemm_problem){
+        .m = out->shape[ndim - 2],
+        .n = out->shape[ndim - 1],
+        .k = r->operands[GL_A]->shape[ndim - 1],
+        .batch = ndim > 2 ? out->shape[ndim - 3] : 1,
+        .epilogue = {.alpha = o->alpha.real,
+                     .beta = o->beta.real,
+                     .activation = o->activation,
+                     .alpha_imag = o->alpha.imag,
+                     .beta_imag = o->beta.imag},
+        .precision = o->precision,
+        .symmetry = o->symmetry,
+        .triangle = o->triangle,
+    };
     for (gl_role role = GL_A; role < GL_ROLES; role++)
         gl_matrix_of(r->operands[role], index, gl_gemm_operand(p, role));
     if (o->symmetry) p->b = gl_matrix_transposed(p->a);
     if (o->symmetry == GL_HERMITIAN && p->k > 0) p->b.conj ^= gl_dtype_is_complex(p->b.dtype);
-    p->epilogue.alpha = o->alpha.real;
-    p->epilogue.beta = o->beta.real;
-    p->epilogue.alpha_imag = o->alpha.imag;
-    p->epilogue.beta_imag = o->beta.imag;
-    p->epilogue.activation = o->activation;
-    p->precision = o->precision;
-    p->symmetry = o->symmetry;
-    p->triangle = o->triangle;
-    p->is_normwise = false;
 }

@@ -149,7 +149,7 @@ def assert_nearest_close(
     __tracebackhide__ = True
     _check_keywords(ignored)
     check_choice("metric", metric, METRICS)
-    queries, points = (gemmlet.asarray(_detached(x)).numpy() for x in (queries, points))
+    queries, points = map(_as_numpy, (queries, points))
     k = operator.index(k)
     if any(
         x.dtype.kind == "c" or x.dtype.name not in (*DTYPES, "uint8", "int8")
@@ -213,7 +213,7 @@ def _fetched(x: Any) -> Any:
         return x
     if isinstance(x, tuple) and all(hasattr(item, "shape") for item in x):
         return tuple(map(_fetched, x))
-    return gemmlet.asarray(_detached(x)).numpy()
+    return _as_numpy(x)
 
 
 def _check_keywords(keywords: dict[str, Any]) -> None:
@@ -233,8 +233,12 @@ def _detached(x: Any) -> Any:
     return x.detach() if is_torch(type(x)) else x
 
 
+def _as_numpy(operand: Any) -> _Array:
+    return gemmlet.asarray(_detached(operand)).numpy()
+
+
 def _to_host(operand: Any, conjugate: bool = False) -> _Array:
-    array: _Array = gemmlet.asarray(_detached(operand)).numpy()
+    array = _as_numpy(operand)
     if array.dtype.name not in DTYPES:
         raise TypeError(f"expected an array of {', '.join(DTYPES)}, not of {array.dtype}")
     return array.conj() if conjugate and array.dtype.kind == "c" else array
