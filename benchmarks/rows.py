@@ -94,11 +94,13 @@ def float32_sweep() -> Iterator[Row]:
 
 
 def middle() -> Iterator[Row]:
-    yield cube(512).bar(cuBLAS=1.25)
+    yield cube(512).bar(cuBLAS=1.5)
+    yield product(700, 900, 650, layout="NT").bar(cuBLAS=1.45)
+    yield product(1024, 1024, 1024, layout="NT").bar(cuBLAS=2.3)
     yield product(512, 768, 768).bar(cuBLAS=1.35)
     for layout in ("NN", "NT"):
         yield product(64, 8192, 8192, layout=layout).bar(cuBLAS=1.4)
-        yield product(128, 8192, 8192, layout=layout).bar(cuBLAS=1.7)
+        yield product(128, 8192, 8192, layout=layout).bar(cuBLAS=2.1)
     yield product(1 << 20, 128, 128).bar(cuBLAS=1.8)
     for layout in ("NN", "TN"):
         yield product(128, 128, 1 << 20, layout=layout).bar(cuBLAS=1.4)

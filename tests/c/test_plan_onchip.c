@@ -38,6 +38,18 @@ static void test_float32_in_the_middle(void) {
     CHECK(chosen(product(GL_F32, 1, 64, 64, 32), &hopper, 0) != GL_FAMILY_onchip);
 }
 
+static bool tries_two_parts(gl_gemm_problem p, const gl_gpu *gpu) {
+    return chosen(p, gpu, "onchip") == GL_FAMILY_onchip && plan.onchip.tries_two_parts;
+}
+
+static void test_two_parts_need_hopper_float32_and_depth(void) {
+    gl_gemm_problem p = product(GL_F32, 1, 1024, 1024, 1024);
+    CHECK(tries_two_parts(p, &hopper) && !tries_two_parts(p, &a100));
+    p.a.dtype = GL_F16;
+    CHECK(!tries_two_parts(p, &hopper));
+    CHECK(!tries_two_parts(product(GL_F32, 1, 1024, 1024, 128), &hopper));
+}
+
 static gl_gpu card_named(const char *name, int multiprocessors) {
     gl_gpu gpu = hopper;
     gpu.multiprocessors = multiprocessors;
@@ -99,7 +111,9 @@ static void test_loads_stay_aligned_and_inside(void) {
     CHECK(gl_onchip_load_width(x, 8, 8, false) == 4 && gl_onchip_load_width(x, 7, 8, false) == 4);
     CHECK(gl_onchip_load_width(x, 8, 7, false) == 1);
     CHECK(gl_onchip_load_width(gl_matrix_transposed(x), 7, 8, false) == 1);
-    CHECK(gl_onchip_load_width(gl_matrix_at(x, 0, 0, 2), 8, 4, false) == 1);
+    CHECK(gl_onchip_load_width(gl_matrix_at(x, 0, 0, 2), 8, 4, false) == 2);
+    CHECK(gl_onchip_load_width(x, 8, 6, false) == 2);
+    CHECK(gl_onchip_load_width(gl_matrix_at(x, 0, 0, 1), 8, 6, false) == 1);
     x.bs++;
     CHECK(gl_onchip_load_width(x, 8, 8, false) == 1);
     x.dtype = GL_F16;
@@ -141,6 +155,7 @@ static void test_any_plan(void) {
 
 int main(void) {
     test_float32_in_the_middle();
+    test_two_parts_need_hopper_float32_and_depth();
     test_each_card_has_its_own_rates();
     test_clusters_fit_a_partition_of_a_card();
     test_sixteen_bits();

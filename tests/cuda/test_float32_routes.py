@@ -40,7 +40,7 @@ def assert_within(result, a, b, roundings):
 
 # The largest errors in docs/accuracy.md, in units of U |A||B|, at k = 64 and at k = 4096.
 MEASURED = {
-    "normal": {"fp16x2": (2.0, 0.4), "onchip": (1.4, 1.1)},
+    "normal": {"fp16x2": (2.0, 0.4), "onchip": (1.4, 1.0)},
     "uniform": {"fp16x2": (1.6, 0.4), "onchip": (1.2, 0.8)},
     "positive": {"fp16x2": (3.8, 4.8), "onchip": (2.7, 12.2)},
     "lognormal": {"fp16x2": (10.2, 4.7), "onchip": (3.4, 14.6)},

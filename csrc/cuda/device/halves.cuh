@@ -6,6 +6,10 @@
 
 namespace gl {
 
+__device__ inline float power_of_two(int exponent) {
+    return __int_as_float((exponent + 127) << 23);
+}
+
 // x = high + low / low_scale, for a pair of numbers under 65520. The error is at most 2^-23 of x,
 // or 2^-25 / low_scale if that is more.
 __device__ __forceinline__ void cut_in_halves(float2 x, uint32_t &high, uint32_t &low,

@@ -65,6 +65,7 @@ const gl_tuning gl_h100 = {
     .costs.epilogue = {3.86, 1.98},
     .bandwidth = 25400,
     .without_wgmma = 1.4,
+    .two_parts = {.step = 0.85, .probe = 0.8},
     .block_tile = {.short_k = 26 << 10,
                    .long_k = 36 << 10,
                    .vectorized = 24 << 10,

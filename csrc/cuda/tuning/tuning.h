@@ -184,6 +184,11 @@ typedef struct gl_tuning {
     gl_costs costs;
     double bandwidth;     /* for each multiprocessor, of a card that does not give its own */
     double without_wgmma; /* how much slower onchip is with mma, which is an estimate */
+    /* In steps of onchip with three parts. `step` lies between that of two and 1, since the data
+     * decides which a tile takes. */
+    struct {
+        double step, probe;
+    } two_parts;
     gl_block_tile_sizes block_tile;
     gl_realigned_costs realigned;
     gl_recompute_policy recompute;

@@ -1,6 +1,7 @@
 // The statistics that the decomposition kernel gathers for each row, and each strip of rows.
 #pragma once
 
+#include "cuda/device/halves.cuh"
 #include "cuda/gemm/fp16x2/panel.cuh"
 
 namespace gl::fp16x2 {
@@ -96,10 +97,6 @@ __device__ __forceinline__ Range range_of(const Fragment &fragment) {
     }
     own.tally = tally;
     return own;
-}
-
-__device__ inline float power_of_two(int exponent) {
-    return __int_as_float((exponent + 127) << 23);
 }
 
 // The exponent that brings the largest magnitude nearest to float16's 65504, without passing it.

@@ -37,6 +37,12 @@ __device__ __forceinline__ float unscale(bool scaled_down) {
     return scaled_down ? 1 / SCALE_DOWN : 1 / SCALE_UP;
 }
 
+// Of two elements that have been multiplied by `scale`.
+__device__ __forceinline__ bool has_fraction(float x, float y, float scale) {
+    return ((__float_as_uint(x) | __float_as_uint(y)) & LAST_BITS) != 0 &
+           fmaxf(fabsf(x), fabsf(y)) < WHOLE_WITH_LAST_BITS * scale;
+}
+
 // Bits that say which operands' huge elements a pass multiplies.
 enum { HUGE_A = 1, HUGE_B = 2, ANY_EXTREME = 4 };
 
@@ -123,7 +129,7 @@ template <bool WideRange> class Scaled {
         if (__builtin_expect(!ordinary, false)) return decompose<false>(parts);
         decompose<true>(parts);
         Pair &compensation = seen.compensations[operand == HUGE_B];
-        if (__any_sync(~0u, has_fraction(values[0], values[15])))
+        if (__any_sync(~0u, has_fraction(values[0], values[15], SCALE_UP)))
             compensation = __float2bfloat162_rn(COMPENSATION);
 #pragma unroll
         for (int i = 0; i < 8; i++) {
@@ -137,11 +143,6 @@ template <bool WideRange> class Scaled {
   private:
     float values[16], square;
     bool ordinary = true; // the whole warp's elements are only scaled up
-
-    static __device__ __forceinline__ bool has_fraction(float x, float y) {
-        return ((__float_as_uint(x) | __float_as_uint(y)) & LAST_BITS) != 0 &
-               fmaxf(fabsf(x), fabsf(y)) < WHOLE_WITH_LAST_BITS * SCALE_UP;
-    }
 
     // Makes two values bfloat16, and leaves in them what remains.
     template <bool Rounds>
@@ -164,7 +165,7 @@ template <bool WideRange> class Scaled {
         auto finite = [&](float x) { return is_infinite(x) ? copysignf(FLT_MIN, x) : x; };
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            const float *pair = values + i / 4 * 8 + i % 2 * 4 + i % 4 / 2 * 2;
+            const float *pair = values + pair_at(i);
             float x = finite(pair[0]), y = finite(pair[1]);
             parts[0][i / 4][i % 4] = take_part<false>(x, y);
             parts[1][i / 4][i % 4] = take_part<Ordinary>(x, y);

@@ -35,6 +35,14 @@ __device__ __forceinline__ unsigned chunk_at(unsigned row, unsigned chunk) {
 // next along one axis, at position 8h + g of the other, in word 2p + h.
 using Fragment = uint32_t[4];
 
+// Of a lane's 16 elements of a step, the first of the two that make word i of its fragments.
+__device__ constexpr int pair_at(int i) { return i / 4 * 8 + i % 2 * 4 + i % 4 / 2 * 2; }
+
+// A barrier. The vote tells the compiler that the answer is warp-uniform.
+__device__ __forceinline__ bool in_any_thread(bool x) {
+    return __any_sync(~0u, __syncthreads_or(x));
+}
+
 // A warp loads 16 rows of each operand, and its warp tile is 16 rows by all columns. A plane holds
 // one of the three bfloat16 parts of float32 values; 16-bit inputs (`Half`) need only one. Sums
 // from column `Columns` on stay 0, for a result that is no wider.
@@ -52,10 +60,23 @@ template <int Side, bool Half, int Columns = Side> struct Shape {
     // a cluster's mbarrier.
     static constexpr int flags_offset = shared_bytes - 32, barrier_offset = shared_bytes - 8;
 
-    using StepFragments = Fragment[planes][2]; // one step of a warp's 16 rows
     // Sum 8s + 4p + 2h + d of lane 4g + t is in the warp's row element_at(8h + g), and in column
     // 16s + 4t + 2p + d.
     using Sums = float[sums];
 };
+
+// Folds a lane's sums that lie within the warp's `rows` and the tile's `columns`.
+template <bool AllColumns = false, int Sums, class F>
+__device__ __forceinline__ float fold_outputs(const float (&sum)[Sums], int rows, int columns,
+                                              float start, F f) {
+    unsigned lane = opaque_lane();
+    rows -= element_at(lane / 4), columns -= lane % 4 * 4;
+    float each_row[2] = {start, start};
+#pragma unroll
+    for (int i = 0; i < Sums; i++)
+        if (AllColumns || i / 8 * FRAG + i / 4 % 2 * 2 + i % 2 < columns)
+            each_row[i / 2 % 2] = f(each_row[i / 2 % 2], sum[i]);
+    return f(rows > 0 ? each_row[0] : start, rows > 2 ? each_row[1] : start);
+}
 
 } // namespace gl::onchip

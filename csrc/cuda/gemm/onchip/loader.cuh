@@ -61,7 +61,7 @@ template <class Shape> class Loader {
     __device__ bool has_rows() const { return rows > 0; }
 
     // Whether a whole step can be read by vectorized loads.
-    __device__ bool is_vectorized() const { return rows >= FRAG && x.width > 1; }
+    __device__ bool is_vectorized() const { return rows >= FRAG && x.width == 4; }
 
     __device__ __forceinline__ void fetch_vectorized() { fetch<SIZE, 4>(SIZE, Everywhere()); }
 
@@ -76,8 +76,10 @@ template <class Shape> class Loader {
         auto inside = [&](int frag, int outer, int inner) {
             return outer < outers - frag * outer_shift && inner < inners - frag * inner_shift;
         };
-        if (x.width > 1)
+        if (x.width == 4)
             fetch<SIZE, 4>(SIZE, inside);
+        else if (!Shape::half && x.width == 2)
+            fetch<SIZE, 2>(SIZE, inside);
         else if (x.width > 0)
             fetch<SIZE, 1>(SIZE, inside);
         else if (Shape::half || gl_dtype_is_half(x.dtype))
@@ -99,7 +101,7 @@ template <class Shape> class Loader {
     // By fragment, position on the outer axis, and element of the inner.
     __device__ float operator[](int i) const { return __uint_as_float(bits[i]); }
 
-    __device__ __forceinline__ void halves(typename Shape::StepFragments &frags) const {
+    __device__ __forceinline__ void halves(Fragment (&frags)[1][2]) const {
         uint32_t selector = x.width > 1 ? 0x3210 : 0x5410;
 #pragma unroll
         for (int i = 0; i < 4 * FRAGS; i++) {

@@ -14,9 +14,13 @@
 
 namespace gl::onchip {
 
+template <class Shape> __device__ __forceinline__ bool any_flag(uint32_t flags) {
+    return shared_at<std::conditional_t<Shape::warps == 8, uint64_t, uint32_t>>(flags);
+}
+
 // What undoes the scales of a step of float32.
 template <bool WideRange> struct Scales {
-    float of_a;     // the warp's; 0 if there is no step
+    float of_a;     // the warp's, or with two parts the whole factor; 0 if there is no step
     uint32_t flags; // the address of a bool for each 16 rows of b: whether they are scaled down
 
     __device__ float at(int column) const {
@@ -35,9 +39,9 @@ template <int Planes> __device__ __forceinline__ void transpose(Fragment (&frags
 }
 
 // Calls f(plane of a, plane of b, fragment) for each term in the first `Frags` of a step.
-template <class Shape, int Frags, class F> __device__ __forceinline__ void each_term(F f) {
+template <int Planes, int Frags, class F> __device__ __forceinline__ void each_term(F f) {
 #pragma unroll
-    for (int order = Shape::planes - 1; order >= 0; order--)
+    for (int order = Planes - 1; order >= 0; order--)
 #pragma unroll
         for (int i = 0; i < (order + 1) * Frags; i++) f(i / Frags, order - i / Frags, i % Frags);
 }
@@ -53,18 +57,18 @@ __device__ __forceinline__ void with_plane_type(gl_dtype dtype, F f) {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <class Shape> class Multiplier {
+template <class Shape, int Planes> class Multiplier {
   public:
-    typename Shape::StepFragments a = {};
+    Fragment a[Planes][2] = {};
 
     // Stores 16 rows of b, from the row at `to` on. The words of `frags` run along k or across it.
-    static __device__ __forceinline__ void store(typename Shape::StepFragments &frags, uint32_t to,
+    static __device__ __forceinline__ void store(Fragment (&frags)[Planes][2], uint32_t to,
                                                  bool along_k) {
         unsigned g = threadIdx.x % 8, h = threadIdx.x / 8 % 2, p = threadIdx.x / 16 % 2;
         to += along_k ? chunk_at(8 * h + g, p) : chunk_at(8 * p + g, h);
         auto store = [&](auto transposed) {
 #pragma unroll
-            for (int i = 0; i < 2 * Shape::planes; i++)
+            for (int i = 0; i < 2 * Planes; i++)
                 stmatrix_x4<transposed.value>(frags[i / 2][i % 2],
                                               (to ^ i % 2 * 2 * GL_CHUNK_BYTES) +
                                                   i / 2 * Shape::plane_bytes);
@@ -84,17 +88,17 @@ template <class Shape> class Multiplier {
                 ptx::wgmma_wait<0>(sum); // so few terms are soon done
             });
         } else if (depth > FRAG) {
-            issue<__nv_bfloat16, 2>(step, stage);
+            issue<Part, 2>(step, stage);
         } else {
-            issue<__nv_bfloat16, 1>(step, stage);
+            issue<Part, 1>(step, stage);
         }
     }
 
     template <bool WideRange>
     __device__ __forceinline__ void finish(typename Shape::Sums &sum, Scales<WideRange> scales) {
         if constexpr (!Shape::half) {
-            using Flags = std::conditional_t<Shape::warps == 8, uint64_t, uint32_t>;
-            bool any_scaled_down = WideRange && scales.of_a && shared_at<Flags>(scales.flags);
+            bool any_scaled_down = WideRange && scales.of_a && any_flag<Shape>(scales.flags);
+            float scale = Planes == 3 ? scales.of_a * unscale(false) : scales.of_a;
             ptx::wgmma_wait<0>(step);
             if (__builtin_expect(any_scaled_down, false)) {
 #pragma unroll
@@ -102,13 +106,13 @@ template <class Shape> class Multiplier {
                     sum[i] = fmaf(step[i], scales.at(i / 8 * FRAG), sum[i]);
             } else if (scales.of_a) {
 #pragma unroll
-                for (int i = 0; i < Shape::columns / 2; i++)
-                    sum[i] = fmaf(step[i], scales.of_a * unscale(false), sum[i]);
+                for (int i = 0; i < Shape::columns / 2; i++) sum[i] = fmaf(step[i], scale, sum[i]);
             }
         }
     }
 
   private:
+    using Part = std::conditional_t<Planes == 2, __half, __nv_bfloat16>; // of float32
     using Step = float[Shape::columns / 2];
     Step step = {};
 
@@ -118,7 +122,7 @@ template <class Shape> class Multiplier {
         auto b = ptx::smem_descriptor<ROW_BYTES>(stage);
         bool add = Shape::half;
         ptx::wgmma_fence();
-        each_term<Shape, Frags>([&](int of_a, int of_b, int frag) {
+        each_term<Planes, Frags>([&](int of_a, int of_b, int frag) {
             ptx::wgmma<T>(into, a[of_a][frag], b + (of_b * PLANE + 2 * frag), add);
             add = true;
         });
@@ -128,16 +132,16 @@ template <class Shape> class Multiplier {
 
 #else
 
-template <class Shape> class Multiplier {
+template <class Shape, int Planes> class Multiplier {
   public:
-    typename Shape::StepFragments a = {};
+    Fragment a[Planes][2] = {};
 
-    static __device__ __forceinline__ void store(typename Shape::StepFragments &frags, uint32_t to,
+    static __device__ __forceinline__ void store(Fragment (&frags)[Planes][2], uint32_t to,
                                                  bool along_k) {
         if (!along_k) transpose(frags);
         unsigned g = threadIdx.x / 4 % 8, t = threadIdx.x % 4;
 #pragma unroll
-        for (int i = 0; i < 8 * Shape::planes; i++)
+        for (int i = 0; i < 8 * Planes; i++)
             shared_at<uint32_t>(to + i / 8 * Shape::plane_bytes +
                                 chunk_at(i % 2 * 8 + g, i / 2 % 4) + 4 * t) =
                 frags[i / 8][i / 4 % 2][i % 4];
@@ -155,9 +159,9 @@ template <class Shape> class Multiplier {
         with_plane_type<Shape>(dtype, [&](auto type) {
 #pragma unroll
             for (int j = 0; j < Shape::columns / 8; j++) {
-                uint32_t b[Shape::planes][4];
+                uint32_t b[Planes][4];
 #pragma unroll
-                for (int plane = 0; plane < Shape::planes; plane++)
+                for (int plane = 0; plane < Planes; plane++)
                     ldmatrix_x4<false>(
                         b[plane],
                         &shared_at<char>(first + plane * Shape::plane_bytes + 8 * j * ROW_BYTES));
@@ -166,7 +170,7 @@ template <class Shape> class Multiplier {
 #pragma unroll
                 for (int frag = 0; frag < Shape::step / FRAG; frag++) {
                     float part[4] = {}, *into = Shape::half ? sum + 4 * j : part;
-                    each_term<Shape, 1>([&](int of_a, int of_b, int) {
+                    each_term<Planes, 1>([&](int of_a, int of_b, int) {
                         mma_16x8x16<decltype(type)>(into, a[of_a][frag], b[of_b] + 2 * frag);
                     });
                     if constexpr (!Shape::half)

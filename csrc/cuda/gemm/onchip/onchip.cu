@@ -40,14 +40,17 @@ struct Job {
     }
 };
 
-template <class Shape>
+template <class Shape, bool TriesTwoParts>
 __global__ void __launch_bounds__(Shape::threads, gl_onchip_resident(Shape::side, Shape::half))
     onchip_kernel(const __grid_constant__ Job job) {
 #if GL_HAS_ONCHIP_CODE
+#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+    if (TriesTwoParts) return __trap();
+#endif
     extern __shared__ __align__(1024) char memory[];
     pdl_launch_dependents();
     ClusterReduction<Shape> cluster(job.cluster, shared_address(memory));
-    Mainloop<Shape> mainloop(job.a, job.b, shared_address(memory));
+    Mainloop<Shape, TriesTwoParts> mainloop(job.a, job.b, shared_address(memory));
     Tile own = job.tiles.tile(blockIdx.x >> (__ffs(job.cluster) - 1)), next;
 #pragma unroll 1
     for (int index = blockIdx.x + gridDim.x;; index += gridDim.x, own = next) {
@@ -70,10 +73,12 @@ __global__ void __launch_bounds__(Shape::threads, gl_onchip_resident(Shape::side
 }
 
 template <class Shape>
-cudaError_t launch_shape(const Job &job, unsigned blocks, cudaStream_t stream) {
-    Launch shape = {blocks, Shape::threads, Shape::shared_bytes, Shape::shared_bytes,
-                    false,  job.cluster};
-    return launch(onchip_kernel<Shape>, shape, stream, job);
+cudaError_t launch_shape(const Job &job, const gl_onchip_plan &plan, cudaStream_t stream) {
+    Launch shape = {unsigned(plan.blocks), Shape::threads, Shape::shared_bytes,
+                    Shape::shared_bytes,   false,          job.cluster};
+    return launch(plan.tries_two_parts ? onchip_kernel<Shape, !Shape::half>
+                                       : onchip_kernel<Shape, false>,
+                  shape, stream, job);
 }
 
 auto launcher_for(int side, bool half, int64_t n) {
@@ -108,7 +113,7 @@ cudaError_t gl_launch_onchip(const gl_gemm_problem *p, const gl_onchip_plan *pla
                        int(plan->split_depth),
                        plan->cluster,
                        gl_onchip_store_for(&e, products, p->m, p->n)};
-    cudaError_t error = onchip::launcher_for(plan->side, half, p->n)(job, plan->blocks, stream);
+    cudaError_t error = onchip::launcher_for(plan->side, half, p->n)(job, *plan, stream);
     if (error || k_splits == 1) return error;
     return split_k_reduce(*p, workspace, k_splits, nullptr, plan->use_pdl, stream);
 }

@@ -4,6 +4,7 @@
 
 static const int64_t MAX_K = 1 << 30, MAX_TILES = 1 << 27; /* the kernel counts in 32 bits */
 static const int64_t MIN_SPLIT_DEPTH = 64, MAX_CLUSTER = 4;
+static const int64_t MIN_TWO_PARTS_DEPTH = 192; /* which repays the probe */
 
 static bool has_code(const gl_gpu *gpu) { return gpu->has_wgmma || gpu->capability / 10 == 8; }
 
@@ -57,8 +58,10 @@ static double time_of(const candidate *x, const gl_onchip_plan *plan) {
     int64_t each = gl_ceil_div(x->tiles * plan->k_splits, usable),
             rounds = gl_ceil_div(each, x->resident);
     int64_t steps = plan->split_depth / GL_ONCHIP_STEP, padding = plan->split_depth - x->p->k;
-    double tile = ((double)steps - (padding >= GL_ONCHIP_STEP / 2) * c->half_step) * x->step +
-                  x->tile + (plan->workspace_bytes ? 0 : x->epilogue);
+    double work = (double)steps - (padding >= GL_ONCHIP_STEP / 2) * c->half_step;
+    if (plan->tries_two_parts)
+        work = work * x->gpu->tuning->two_parts.step + x->gpu->tuning->two_parts.probe;
+    double tile = work * x->step + x->tile + (plan->workspace_bytes ? 0 : x->epilogue);
     double crowding = c->kernels[gl_has_half_inputs(x->p)][x->side > 64].crowding;
     double arithmetic = tile * ((double)rounds + crowding * (double)(each - rounds));
     double time = c->start + gl_overlapped(arithmetic, x->memory);
@@ -73,6 +76,8 @@ static void consider(const candidate *x, int64_t k_splits, bool clustered, gl_on
     gl_onchip_plan plan = {.use_pdl = best->use_pdl, .side = x->side};
     plan.split_depth = gl_round_up(gl_ceil_div(p->k, k_splits), GL_ONCHIP_STEP);
     plan.k_splits = gl_ceil_div(p->k, plan.split_depth);
+    plan.tries_two_parts = x->gpu->has_wgmma && p->a.dtype == GL_F32 && p->b.dtype == GL_F32 &&
+                           plan.split_depth >= MIN_TWO_PARTS_DEPTH;
     plan.cluster = clustered ? (int)k_splits : 1;
     if (clustered && plan.k_splits != k_splits) return;
     if (plan.k_splits > plan.cluster)
@@ -124,6 +129,8 @@ bool gl_plan_onchip(const gl_gemm_problem *problem, const gl_gpu *gpu, bool forc
     summary->workspace_bytes = plan->workspace_bytes;
     summary->reason =
         half ? "tensor cores take the operands in any layout, and the epilogue is fused"
-             : "six bfloat16 tensor-core products give float32's accuracy";
+        : plan->tries_two_parts ? "two float16 parts, or three bfloat16 where the data needs them, "
+                                  "give float32's accuracy"
+                                : "six bfloat16 tensor-core products give float32's accuracy";
     return true;
 }

@@ -1,7 +1,8 @@
 /* Tensor-core products that read the caller's operands as they are, in any layout. float32 is
- * decomposed into three bfloat16 parts in registers, which keeps its whole range
- * (docs/accuracy.md). Where tiles are too few to fill the GPU it uses split-K, reduced in a fixed
- * order: up to 4 splits within a thread block cluster, and more by a second kernel. */
+ * decomposed in registers: into three bfloat16 parts, which keep its whole range, or two float16
+ * parts where those are enough (docs/accuracy.md). Where tiles are too few to fill the GPU it uses
+ * split-K, reduced in a fixed order: up to 4 splits within a thread block cluster, and more by a
+ * second kernel. */
 #pragma once
 
 #include "cuda/gemm/family.h"
@@ -47,7 +48,8 @@ GL_INLINE int gl_onchip_load_width(gl_matrix x, int64_t rows, int64_t k, bool ha
     bool along_k = gl_onchip_reads_along_k(x, rows, k);
     if ((along_k ? x.cs : x.rs) != 1 || gl_dtype_is_half(x.dtype) != half) return 0;
     int64_t counts = x.bs | (along_k ? k | (rows > 1 ? x.rs : 0) : rows | (k > 1 ? x.cs : 0));
-    return counts % 4 == 0 && (uintptr_t)x.data % (half ? 8 : 16) == 0 ? 4 : 1;
+    counts |= (int64_t)((uintptr_t)x.data / (half ? 2 : 4));
+    return counts % 4 == 0 ? 4 : counts % 2 == 0 && !half ? 2 : 1;
 }
 
 /* The cheapest path for a tile's epilogue. An addend is `c` or the bias. */
@@ -74,7 +76,7 @@ GL_INLINE gl_onchip_store gl_onchip_store_for(const gl_epilogue *e, int64_t batc
 }
 
 struct gl_onchip_plan {
-    bool use_pdl;
+    bool use_pdl, tries_two_parts;
     int side, blocks;
     int cluster;                   /* its size: `k_splits`, or 1 */
     int64_t split_depth, k_splits; /* the depth is a whole number of steps */
