@@ -14,7 +14,6 @@ from support.targets import BACKENDS
 
 # JAX would otherwise take most of the GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-os.environ.setdefault("GEMMLET_AMX", "1")
 
 # Compute capability, multiprocessors, bytes of L2 and of a block's shared memory, and whether there
 # are memory pools. -1 keeps the real card's.

@@ -14,7 +14,7 @@ void gl_update_tile_permission(void) {
     enum { GET_PERMISSIONS = 0x1022, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     if (granted) return;
     const char *asks = getenv("GEMMLET_AMX");
-    if (asks && strcmp(asks, "1") == 0)
+    if (!asks || strcmp(asks, "0") != 0)
         syscall(SYS_arch_prctl, REQUEST_PERMISSION, (long)TILE_DATA);
     uint64_t features = 0;
     if (syscall(SYS_arch_prctl, GET_PERMISSIONS, &features) == 0 && features >> TILE_DATA & 1)

@@ -124,12 +124,12 @@ PERMISSION = """
 """
 
 
-def test_tiles_are_asked_for_only_on_request_and_change_no_bit(backend, run_python):
+def test_tiles_may_be_forbidden_or_refused_and_change_no_bit(backend, run_python):
     if gl._native.cpu_info()[1] != "amx":
         pytest.skip("needs AMX")
     unasked, asked, refused = (
         run_python(PERMISSION.format(has_stack=has_stack), GEMMLET_AMX=asks).split()
-        for asks, has_stack in [("", False), ("1", False), ("1", True)]
+        for asks, has_stack in [("0", False), ("", False), ("", True)]
     )
     assert unasked[0] == asked[0] == refused[0]
     assert unasked[1] == refused[1] == "True"
