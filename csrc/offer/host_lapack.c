@@ -18,6 +18,9 @@ enum { BAND = 64 }; /* the rows or columns of a task */
 static const double ESTIMATE_SPEED = 0.04;
 enum { LEAST_ESTIMATED = 1800 };
 
+/* POTRS calls TRSM even for one vector, and that packs the whole triangle on one thread. */
+static const double FEW_COLUMNS_SPEED = 0.17;
+
 /* Each temporary that is needed has memory from malloc. These pivots count from 0. */
 typedef struct {
     const gl_lapack_problem *p;
@@ -179,6 +182,7 @@ static const char *choose_site(gl_site *site, const gl_offer *offer) {
     double speed = p->solve == GL_SOLVE_TRIANGULAR ? 4 : 2;
     if (p->inverts) speed *= p->solve == GL_LU_SOLVE ? 0.5 : 1.5;
     if (p->factors && 4 * p->cols < p->n) step = factoring(p, p->a, p->pivots), speed = 1.25;
+    if (step.task == GL_CHO_SOLVE && p->cols <= GL_FEW_COLUMNS) speed = FEW_COLUMNS_SPEED;
     if (p->rcond.data) step.cols = 1, speed = ESTIMATE_SPEED;
     const char *why = p->rcond.data && p->n < LEAST_ESTIMATED
                           ? GL_TOO_SMALL

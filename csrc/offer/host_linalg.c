@@ -146,15 +146,14 @@ static const char *perform_in_pieces(gl_site *site, const gl_linalg_problem *p,
     return why;
 }
 
-/* The original may yet need `a`, unless the CPU has reflected it, which cannot fail halfway. And
- * LAPACK may write no result for a matrix that is not finite, which only a GPU is never given. */
+/* The original may yet need `a`, unless the CPU has reflected it, which cannot fail halfway. A GPU
+ * is never given a matrix that is not finite. */
 static bool must_go_aside(const gl_site *site, const gl_offer *offer, int role) {
     const gl_linalg_problem *p = offer->linalg;
     const void *data = gl_linalg_operand(p, role)->data;
     if (p->part == GL_TO_REFLECTORS && !gl_is_on_gpu(site)) return false;
-    bool is_lapacks_spectrum = offer->late_check && p->task != GL_QR;
     return data &&
-           (data == p->a.data || offer->kept || (is_lapacks_spectrum && !gl_is_on_gpu(site)));
+           (data == p->a.data || offer->kept || (offer->spares_results && !gl_is_on_gpu(site)));
 }
 
 static void deliver(const gl_offer *offer, int role, gl_matrix whole) {

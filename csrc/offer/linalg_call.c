@@ -12,8 +12,8 @@
 /* From this side, a corner of a matrix is factored first, so that a bad one wastes little time. */
 enum { PROBED_SIDE = 2048, CORNERS = 8 };
 
-/* LAPACK's solvers also copy through the host's temporaries, often while OpenBLAS's threads are
- * still waiting busily after its last call. */
+/* LAPACK's solvers also copy any matrix that they write through the host's temporaries, often while
+ * OpenBLAS's threads are still waiting busily after its last call. */
 static const double LAPACK_TRAFFIC = 2.5, LAPACK_SECONDS = 3e-3;
 
 /* A problem, restated as a request of gl.linalg. */
@@ -75,7 +75,9 @@ const char *gl_seek_gpu(gl_site *site, const gl_offer *offer, const gl_linalg_pr
     gl_workload w = {0};
     gl_add_workload(&w, &r.request);
     w.float_flops /= speed, w.double_flops /= speed;
-    if (offer->lapack) w.bytes *= LAPACK_TRAFFIC, w.gpu_latency += LAPACK_SECONDS;
+    if (offer->lapack) w.gpu_latency += LAPACK_SECONDS;
+    if (offer->lapack && (p->cols > GL_FEW_COLUMNS || offer->lapack->factors))
+        w.bytes *= LAPACK_TRAFFIC;
     int device;
     const char *why = gl_gpu_for_host(offer, &w, p->task >= GL_EIGH, &device);
     return why ? why : gl_enter_gpu(site, device, bytes_on_gpu(p));

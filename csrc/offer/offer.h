@@ -7,7 +7,8 @@
 
 /* A SYMV's triangle is `a`. The last two come from NumPy's loops, or are LAPACK's eigh, svd or qr,
  * so have host operands of any strides. If one is passed on, its results may have been written to,
- * unless they replace an input. On a GPU, the last is a solver of cuBLAS or cuSOLVER instead. */
+ * unless they replace an input or it `spares_results`. On a GPU, the last is a solver of cuBLAS or
+ * cuSOLVER instead. */
 typedef enum {
     GL_OFFER_GEMM,
     GL_OFFER_SYMV,
@@ -31,6 +32,9 @@ typedef struct {
     /* If it is present, it alone is set: to about 1 / (alpha times the 1-norm of the inverse). */
     gl_matrix rcond;
 } gl_lapack_problem;
+
+/* LAPACK takes as long to solve for so many columns as for one, since it reads all of `a`. */
+enum { GL_FEW_COLUMNS = 8 };
 
 /* Runs the call that was intercepted, or only the part that gemmlet has left undone. */
 typedef void gl_original_function(const void *context, bool only_the_rest);
@@ -67,6 +71,7 @@ typedef struct {
     const gl_linalg_problem *linalg; /* in place of `problem`, with no length of 0 */
     atomic_bool *doubts;   /* false for each of its matrices, and then true for those left undone */
     int64_t skipped, kept; /* unless `kept` is 0, GL_EIGH's results are only a range of them */
+    bool spares_results;   /* they must survive a pass for a matrix that is not finite */
 
     /* Null, or slower checks that only a call about to be taken needs. It returns why not to. */
     const char *(*late_check)(const void *context);

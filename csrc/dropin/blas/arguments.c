@@ -74,6 +74,7 @@ gl_small_shape gl_small_in_lapack(const gl_routine *routine, const void *library
     int64_t m = lengths[0], n = lengths[1], k = lengths[2];
     gl_small_shape shape = gl_small_shape_of(m, n, k);
     if (gl_form_of(routine)->factors) k = m == n ? gl_max(n, k) : gl_min(m, n);
+    if (gl_form_of(routine)->task == GL_CHO_SOLVE) k = gl_max(k, 2 * GL_FEW_COLUMNS); /* as slow */
     return shape && m * n * k < 1 << 26 ? shape : 0;
 }
 

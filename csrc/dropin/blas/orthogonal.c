@@ -108,6 +108,7 @@ static gl_verdict handle(gl_blas_call *call) {
     gl_offer offer = {.operation = GL_OFFER_LINALG,
                       .linalg = &p,
                       &is_doubtful,
+                      .spares_results = p.task != GL_QR, /* LAPACK may then write none */
                       .late_check = check_workspace,
                       &best};
     why = p.task == GL_EIGH  ? describe_eigh(call, &x, &p, &offer)
