@@ -7,15 +7,14 @@ typedef struct {
     const gl_leaves *leaves;
     const gl_linalg_problem *whole;
     int64_t batch;
-    char *lu_workspace;
+    char *workspace;
 } context;
 
 static gl_matrix at(gl_matrix x, int64_t i, int64_t j) { return gl_matrix_at(x, 0, i, j); }
 
 /* `depth` is the number of its columns that must be taken in turn. */
 static gl_status launch(const context *c, gl_step_kernel *kernel, gl_leaf leaf, int64_t depth) {
-    leaf.whole = c->whole, leaf.batch = c->batch, leaf.workspace = c->lu_workspace;
-    leaf.pivot_base = c->whole->as_lapack;
+    leaf.whole = c->whole, leaf.batch = c->batch, leaf.workspace = c->workspace;
     double elements = (double)leaf.batch * (double)leaf.rows * (double)leaf.cols;
     return c->steps->launch(c->steps, kernel, &leaf,
                             (double)(depth + 16) * c->leaves->column_time +
@@ -65,8 +64,7 @@ static gl_matrix reversed(gl_matrix x, int64_t n) {
 static gl_status solve(const context *c, triangle t, gl_matrix x, gl_matrix b, int64_t n,
                        int64_t cols) {
     if (cols == 0) return GL_OK;
-    bool is_vector = cols == 1 && c->leaves->vector_side;
-    int64_t side = is_vector ? c->leaves->vector_side : c->leaves->solve_side;
+    int64_t side = cols <= c->leaves->vector_cols ? c->leaves->vector_side : c->leaves->solve_side;
     if (n <= side) {
         if (t.upper) t.a = reversed(t.a, n), x = gl_rows_reversed(x, n), b = gl_rows_reversed(b, n);
         gl_leaf leaf = {.rows = n, cols, t.a, b, x, .unit_diagonal = t.unit_diagonal};
@@ -85,27 +83,29 @@ static gl_status solve(const context *c, triangle t, gl_matrix x, gl_matrix b, i
     return solve(c, second, rest, rest, length[late], cols);
 }
 
-/* Factors the first `cols` columns of a lower triangle of side `rows`. The triangle above them may
- * be left holding anything. */
-static gl_status cholesky(const context *c, gl_matrix a, int64_t rows, int64_t cols) {
+/* Factors the first `cols` columns of a lower triangle of side `rows`, from `in` to `a`. The
+ * triangle above them may be left holding anything. */
+static gl_status cholesky(const context *c, gl_matrix a, gl_matrix in, int64_t rows, int64_t cols) {
     if (cols <= c->leaves->cholesky_side) {
-        GL_TRY(launch(c, c->leaves->cholesky, (gl_leaf){.rows = cols, cols, .in = a, a}, cols));
+        GL_TRY(launch(c, c->leaves->cholesky, (gl_leaf){.rows = cols, cols, .in = in, a}, cols));
         gl_matrix below = gl_matrix_transposed(at(a, cols, 0));
-        return solve(c, (triangle){.a = a}, below, below, cols, rows - cols);
+        return solve(c, (triangle){.a = a}, below, gl_matrix_transposed(at(in, cols, 0)), cols,
+                     rows - cols);
     }
     int64_t left = cut(c, cols, c->leaves->cholesky_side), right = cols - left;
-    GL_TRY(cholesky(c, a, rows, left));
+    GL_TRY(cholesky(c, a, in, rows, left));
     gl_matrix l = at(a, left, 0), mirror = gl_matrix_transposed(l), rest = at(a, left, left);
     int64_t square = right >= c->leaves->symmetric_side ? right : 0;
     gl_gemm_problem top = update(c, rest, l, mirror, square, square, left);
     top.symmetry = GL_SYMMETRIC, top.triangle = GL_LOWER;
     gl_gemm_problem below =
         update(c, at(rest, square, 0), at(l, square, 0), mirror, rows - left - square, right, left);
+    top.epilogue.c = at(in, left, left), below.epilogue.c = at(in, left + square, left);
     /* Cholesky's errors are measured beside sqrt(a(i, i) a(j, j)), which bounds these two rows. */
     top.is_normwise = below.is_normwise = true;
     GL_TRY(multiply(c, top));
     GL_TRY(multiply(c, below));
-    return cholesky(c, rest, rows - left, right);
+    return cholesky(c, rest, rest, rows - left, right);
 }
 
 /* Factors the columns of `all.out` that `all.first` and `all.count` name. */
@@ -113,7 +113,7 @@ static gl_status lu(const context *c, gl_leaf all) {
     if (all.count <= c->leaves->lu_cols) return launch(c, c->leaves->lu_panel, all, 8 * all.count);
     gl_leaf left = all, right = all;
     left.count = cut(c, all.count, c->leaves->lu_cols);
-    right.first += left.count, right.count -= left.count;
+    right.first += left.count, right.count -= left.count, right.in = all.out;
     GL_TRY(lu(c, left));
     gl_matrix u = at(all.out, left.first, right.first);
     triangle l = {at(all.out, left.first, left.first), .unit_diagonal = true};
@@ -128,7 +128,7 @@ static gl_status factor_lu(context c, gl_matrix out) {
     if (out.bs == 0) c.batch = 1;
     int64_t side = gl_min(p->m, p->n);
     gl_leaf all = {.rows = p->m, p->n, .in = out, out, p->pivots, .count = side};
-    if (p->m <= c.leaves->lu_whole_rows && p->n <= gl_min(side, c.leaves->lu_cols))
+    if (p->m <= c.leaves->lu_read_rows && p->n <= c.leaves->lu_read_cols)
         all.in = p->a;
     else
         GL_TRY(copy(&c, out, p->a, p->m, p->n));
@@ -174,8 +174,11 @@ static gl_status compute(const context *c) {
     switch (p->task) {
     case GL_CHOLESKY:
         if (p->n <= c->leaves->cholesky_side) return launch(c, c->leaves->cholesky, all, p->n);
+        /* A product is slow to add a matrix whose layout is not its result's. */
+        if (p->a.rs == p->out.rs && p->a.cs == p->out.cs && p->a.bs == p->out.bs)
+            return cholesky(c, p->out, p->a, p->n, p->n);
         GL_TRY(copy(c, p->out, p->a, p->n, p->n));
-        return cholesky(c, p->out, p->n, p->n);
+        return cholesky(c, p->out, p->out, p->n, p->n);
     case GL_LU_FACTOR: return factor_lu(*c, p->out);
     case GL_INV:
         if (!c->leaves->has_slow_columns && p->n > c->leaves->solve_side) return invert_by_bands(c);
@@ -199,9 +202,10 @@ static gl_status compute(const context *c) {
 gl_status gl_linalg_steps(gl_steps *s, const void *problem) {
     const gl_blocked_problem *blocked = problem;
     const gl_linalg_problem *p = blocked->problem;
-    context c = {s, &blocked->leaves, p, p->batch, .lu_workspace = 0};
+    context c = {s, &blocked->leaves, p, p->batch, .workspace = 0};
     s->reason = "it halves the columns, so that most of the work is in products";
-    if (c.leaves->lu_bytes) c.lu_workspace = gl_take_buffer(s, (double)c.leaves->lu_bytes + 255);
+    if (c.leaves->workspace_bytes)
+        c.workspace = gl_take_buffer(s, (double)c.leaves->workspace_bytes + 255);
     if (s->memory_limit < 0) s->memory_limit = 0;
     bool is_empty = gl_min(p->m, p->n) == 0;
     if (!is_empty || p->task >= GL_SVD) GL_TRY(compute(&c));

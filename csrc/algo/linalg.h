@@ -12,8 +12,7 @@ typedef struct {
     gl_matrix triangle, in, out, pivots;
     int64_t first, count;
     bool unit_diagonal;
-    char *workspace;
-    int pivot_base; /* the number of row 0 */
+    char *workspace; /* of the leaves' `workspace_bytes`, and the same for every leaf */
 } gl_leaf;
 
 /* A back end's leaf kernels, which each take a gl_leaf, and the sizes that suit them. */
@@ -31,7 +30,7 @@ typedef struct {
     gl_step_kernel *cholesky;
     /* Factors `count` columns of `out`, at most `lu_cols`, from element (first, first) down. Sets
      * those pivots, counted from the top, and exchanges the whole rows of the rows x cols matrix. A
-     * pivot of 0 divides nothing. `workspace` has `lu_bytes`, and is the same for every leaf. */
+     * pivot of 0 divides nothing. */
     gl_step_kernel *lu_panel;
     /* Exchanges rows k and pivots[k] of `out`, for `count` values of k from `first` up. A pivot
      * that is not a row's index is passed over. */
@@ -44,14 +43,14 @@ typedef struct {
      * `count` is not 0, it clears the upper triangle. */
     gl_step_kernel *finish;
 
-    int64_t solve_side, cholesky_side, lu_cols, lu_bytes;
+    int64_t solve_side, cholesky_side, lu_cols, workspace_bytes;
     int64_t granule;        /* each cut is at a multiple of this */
     int64_t symmetric_side; /* a smaller update is computed whole, rather than as a triangle */
     /* A leaf's predicted microseconds: for each column of its triangle, and for each element. */
     double column_time, element_time;
-    int64_t
-        lu_whole_rows;   /* `lu_panel` reads from `in` a matrix that is one panel of so many rows */
-    int64_t vector_side; /* 0, or what stands for `solve_side` when there is one column */
+    /* Up to this size, the first `lu_panel` reads the whole matrix from `in`. */
+    int64_t lu_read_rows, lu_read_cols;
+    int64_t vector_cols, vector_side; /* for up to so many columns, this stands for `solve_side` */
 
     /* `exchange_rows` with k going down. An inverse can then skip the identity's zeros, unless
      * columns are slow to exchange. */

@@ -141,7 +141,7 @@ GL_INLINE gl_linalg_problem gl_linalg_piece(const gl_linalg_problem *p, int64_t 
     piece.index += first * p->index_step;
     for (int role = 0; role < GL_LINALG_ROLES; role++) {
         gl_matrix *x = gl_linalg_operand(&piece, role);
-        if (p->listed >> role & 1)
+        if (gl_in_set(p->listed, role))
             x->data = (void **)x->data + first;
         else
             *x = gl_matrix_at(*x, first, 0, 0);

@@ -11,7 +11,7 @@
 /* Bit i stands for operand i. */
 typedef unsigned gl_operand_set;
 
-static inline bool gl_in_set(gl_operand_set set, int operand) { return set >> operand & 1; }
+GL_INLINE bool gl_in_set(gl_operand_set set, int operand) { return set >> operand & 1; }
 
 /* A loop with `i` at each member of a set, from the lowest. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */

@@ -18,6 +18,7 @@ typedef struct {
     int device, devices[GL_LINALG_ROLES]; /* that computes, and of each operand */
     bool has_used_gpu;
     uint64_t first_failure, *first_failure_on_gpu;
+    int32_t code; /* of a lone matrix on the CPU, which may take less time than to allocate it */
 } job;
 
 static gl_linalg_route route_of(const job *j, const gl_linalg_problem *p, int device) {
@@ -54,7 +55,10 @@ static gl_status add_temporary(job *j, int device, gl_dtype dtype, const int64_t
 }
 
 static gl_status add_temporaries(job *j, gl_linalg_problem *p, int device) {
-    GL_TRY(add_temporary(j, device, GL_I32, (int64_t[]){p->batch, 1, 1}, &p->codes));
+    if (device == GL_CPU && p->batch == 1)
+        p->codes = (gl_matrix){&j->code, .dtype = GL_I32};
+    else
+        GL_TRY(add_temporary(j, device, GL_I32, (int64_t[]){p->batch, 1, 1}, &p->codes));
     if (!gl_keeps_factor(p->task)) return GL_OK;
     int64_t batch = p->a.bs ? p->batch : 1, size = gl_dtype_size(j->dtype);
     int64_t pitch = device == GL_CPU ? gl_cpu_pitch(p->n * size) : gl_round_up(p->n * size, 16);
@@ -73,36 +77,39 @@ static void fold_vectors(gl_linalg_problem *p, int device) {
     p->cols = p->batch, p->batch = 1;
 }
 
-static gl_status stage_and_run(job *j, gl_linalg_problem p, int device) {
+static gl_status stage_and_run(job *j, gl_linalg_problem *p, int device) {
     for (int role = 0; role < GL_LINALG_ROLES; role++)
-        if (needs_copy(j, &p, role, device)) GL_TRY(stage(j, &p, role, device));
-    fold_vectors(&p, device);
-    p.route = route_of(j, &p, device);
-    if (p.route == GL_BY_BLOCKS) GL_TRY(add_temporaries(j, &p, device));
-    p.a.dtype = j->dtype; /* even if it is empty */
-    p.first_failure = device == GL_CPU ? &j->first_failure : j->first_failure_on_gpu;
-    if (device == GL_CPU) return gl_cpu_linalg(&p, j->explained);
+        if (needs_copy(j, p, role, device)) GL_TRY(stage(j, p, role, device));
+    fold_vectors(p, device);
+    p->route = route_of(j, p, device);
+    if (p->route == GL_BY_BLOCKS) GL_TRY(add_temporaries(j, p, device));
+    p->a.dtype = j->dtype; /* even if it is empty */
+    p->first_failure = device == GL_CPU ? &j->first_failure : j->first_failure_on_gpu;
+    if (device == GL_CPU) return gl_cpu_linalg(p, j->explained);
     const gl_queue *q = &j->call->queue;
-    if (p.route == GL_BY_LIBRARY)
-        return gl_cusolver_linalg(q, &p, gl_memory_left(j->call), j->explained);
+    if (p->route == GL_BY_LIBRARY)
+        return gl_cusolver_linalg(q, p, gl_memory_left(j->call), j->explained);
     gl_gpu_job on_gpu = {.gpu = gl_cuda_facts(q, gl_memory_left(j->call))};
-    return gl_do_work(q, &gl_linalg_routine, &p, &on_gpu, j->explained);
+    return gl_do_work(q, &gl_linalg_routine, p, &on_gpu, j->explained);
 }
 
-static gl_status perform_piece(job *j, const gl_linalg_problem *p, int device) {
+static gl_status perform_piece(job *j, const gl_linalg_problem *p, int64_t first, int64_t length,
+                               int device) {
     gl_call *call = j->call;
     const gl_staged *mark = call->staged;
     int64_t device_bytes = call->device_bytes;
-    gl_status status = gl_end_staging(call, mark, stage_and_run(j, *p, device));
+    gl_linalg_problem piece = length < p->batch ? gl_linalg_piece(p, first, length) : *p;
+    gl_status status = gl_end_staging(call, mark, stage_and_run(j, &piece, device));
     call->device_bytes = device_bytes;
     j->has_used_gpu |= status == GL_OK && device != GL_CPU;
     bool cpu_instead = status == GL_NO_MEMORY && device != GL_CPU && call->cpu_will_do;
-    return cpu_instead ? perform_piece(j, p, GL_CPU) : status;
+    return cpu_instead ? perform_piece(j, p, first, length, GL_CPU) : status;
 }
 
 /* What the batch shares is copied again for each piece, so a piece may be at least as large. */
 static int64_t piece_length(const job *j, const gl_linalg_problem *p, int device) {
     double size = (double)gl_dtype_size(j->dtype), each = 0, shared = 0;
+    if (p->batch == 1) return 1;
     for (int role = 0; role < GL_LINALG_ROLES; role++)
         if (needs_copy(j, p, role, device))
             *(gl_linalg_operand(p, role)->bs ? &each : &shared) +=
@@ -127,16 +134,16 @@ static gl_status perform_problem(job *j, const gl_linalg_problem *p) {
         device = GL_CPU;
     bool is_in_place = p->out.data && (p->out.data == p->a.data || p->out.data == p->b.data);
     for (int64_t first = 0, length = piece_length(j, p, device); first < p->batch;) {
-        gl_linalg_problem piece = gl_linalg_piece(p, first, length);
+        length = gl_min(length, p->batch - first);
         if (first > 0) GL_TRY(gl_poll_interrupt());
         gl_summary before = j->call->copied;
-        gl_status status = perform_piece(j, &piece, device);
-        if (status == GL_NO_MEMORY && piece.batch > 1 && !is_in_place) {
-            length = piece.batch / 2, j->call->copied = before;
+        gl_status status = perform_piece(j, p, first, length, device);
+        if (status == GL_NO_MEMORY && length > 1 && !is_in_place) {
+            length /= 2, j->call->copied = before;
             continue;
         }
         if (status != GL_OK || j->explained) return status;
-        first += piece.batch;
+        first += length;
     }
     return GL_OK;
 }
@@ -164,7 +171,7 @@ static gl_status perform_all(job *j, gl_tensor numbers) {
         gl_linalg_problem p = {o->task, .batch = a->ndim > 2 ? a->shape[a->ndim - 3] : 1,
                                a->shape[a->ndim - 2], a->shape[a->ndim - 1], o->cols};
         for (int role = 0; role < GL_LINALG_ROLES; role++)
-            gl_matrix_of(group[role], i, gl_linalg_operand(&p, role));
+            if (group[role]) gl_matrix_of(group[role], i, gl_linalg_operand(&p, role));
         gl_matrix number;
         gl_matrix_of(&numbers, i, &number);
         p.index = (int64_t)((uintptr_t)number.data - (uintptr_t)GL_UNALLOCATED) / 2;

@@ -69,7 +69,30 @@ static void products_do_the_work(gl_gpu gpu, gl_dtype dtype, gl_linalg_task task
     int64_t tile_bytes = GL_TILE_ROOM * gl_dtype_size(dtype);
     CHECK(2 * gl_ceil_div(widest_leaf, GL_TILE_SIDE) * tile_bytes <= gpu.shared_bytes);
     /* Without mailboxes so tall a panel is factored in memory, by a kernel of one tile's width. */
-    CHECK(widest_panel <= (l->lu_bytes ? GL_PANEL_COLS : GL_TILE_SIDE));
+    CHECK(widest_panel <= (l->workspace_bytes ? GL_PANEL_COLS : GL_TILE_SIDE));
+}
+
+/* On any card, the blocks of a leaf run at once, and their letters fit the workspace. */
+static void vectors_are_shared(gl_gpu gpu, gl_dtype dtype, int64_t batch, int64_t cols) {
+    const int64_t n = 5001;
+    gl_linalg_problem p = {GL_SOLVE_TRIANGULAR,
+                           GL_BY_BLOCKS,
+                           batch,
+                           n,
+                           n,
+                           cols,
+                           .a = dense(0, dtype, batch, n, n),
+                           .b = dense(1, dtype, batch, n, cols),
+                           .out = dense(2, dtype, batch, n, cols)};
+    gl_blocked_problem blocked = {&p, gl_plan_leaves(&p, &gpu)};
+    gl_leaves *l = &blocked.leaves;
+    l->copy = l->inspect = l->finish = pass, l->solve_lower = triangle;
+    run(&gpu, gl_linalg_steps, &blocked);
+    int64_t vectors = batch * cols, blocks = vectors * gl_ceil_div(widest_leaf, l->solve_side);
+    CHECK((blocks > vectors) == (gpu.memory_limit > 0 && 2 * vectors <= gpu.multiprocessors));
+    if (blocks == vectors) return;
+    CHECK(blocks <= gpu.multiprocessors);
+    CHECK(vectors * widest_leaf * 2 * gl_dtype_size(dtype) <= l->workspace_bytes);
 }
 
 static gl_status one_product(gl_steps *s, const void *problem) { return s->multiply(s, problem); }
@@ -96,6 +119,8 @@ int main(void) {
         products_do_the_work(gpu, dtype, GL_LU_FACTOR, 1.0 / 3);
         products_do_the_work(gpu, dtype, GL_SOLVE_TRIANGULAR, 1.0 / 2);
         products_do_the_work(gpu, dtype, GL_INV, 4.0 / 3);
+        for (int cols = 1; cols < 100; cols *= 4)
+            vectors_are_shared(gpu, dtype, 1 + cols / 4 % 3, cols);
     }
     a_step_finds_its_plan(NAN, 1);
     a_step_finds_its_plan(1, NAN);

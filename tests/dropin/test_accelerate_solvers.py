@@ -304,6 +304,8 @@ def test_illegal_and_empty_calls_are_the_original_s(solvers, name):
             assert counts(on) == (0, 1), on.report()
             assert outcome["status"] == expected["status"], (key, value)
             assert outcome["info"].tolist() == expected["info"].tolist(), (key, value)
+    for legal in name, "?potrf":  # so that no later test meets such an error
+        Call(solvers, legal, **example(legal, 4))()
 
 
 @pytest.mark.parametrize(
@@ -312,7 +314,7 @@ def test_illegal_and_empty_calls_are_the_original_s(solvers, name):
         ("?trsm_v2", 4, {"alpha": 2}, "alpha is not 1"),
         ("?getrfBatched", 4, {"pivots": 0}, "it has no pivots"),
         ("?syevjBatched", 33, {}, "a side is over 32"),
-        ("?trsm_v2", 2000, {}, "NVIDIA's routine is as fast"),
+        ("?potrf", 300, {}, "NVIDIA's routine is as fast"),
     ],
 )
 def test_reasons_to_pass_on(solvers, name, n, given, why):

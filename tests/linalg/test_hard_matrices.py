@@ -151,6 +151,20 @@ def test_every_number_of_right_hand_sides(backend, name, dtype):
     report(faults_of(cases, backend))
 
 
+@pytest.mark.gpu
+@every_dtype
+@pytest.mark.parametrize("name", SOLVES)
+def test_blocks_that_share_a_right_hand_side(name, dtype):
+    """From one chain of them for each, to so many vectors that products must join short chains."""
+    kinds = ("normal", "condition 0.1/eps", "graded rows")
+    shapes = (129, 1, 1), (257, 2, 3), (700, 1, 1), (700, 3, 2), (700, 2, 30), (300, 3, 1)
+    cases = (
+        case(name, n, n, dtype, kinds[:batch], cols, **in_turn(name, i)[0])
+        for i, (n, batch, cols) in enumerate(shapes)
+    )
+    report(faults_of(cases, "cuda"))
+
+
 @every_dtype
 @every_function
 def test_long_and_short_stacks(backend, name, dtype):

@@ -14,6 +14,8 @@
  *   STEPS(k, count)              one from 0 that may stay rolled; only `entry` indexes by its k
  *   LATER_COLUMNS(j, first)      within that: at least the columns from `first` on
  *   IS_ROLLED                    whether it does
+ *   EXCHANGES_ROWS               whether LU should; only if G is 1, and the matrix is N x N
+ *   ELIMINATES_B                 whether, instead, it is known to be for GL_SOLVE of one column
  *   EACH_MATRIX(w, l)            a loop over the matrices that exist
  *   PART(x, l)                   one's share of a lane
  *
@@ -21,6 +23,7 @@
  *   pick, pick_whole, negate, any
  *   given_any(m)                 m, where any(m) is known to be true
  *   magnitude, with_sign, larger, root, inverse_root
+ *   smaller(x, y)                y if x is NaN
  *   normaliser(x)                a normal power of two near 1 / x, whose reciprocal is normal too
  *   divisor_of, divide           division by one number, several times
  *   divide_any                   the same, but an infinite quotient never becomes NaN
@@ -28,7 +31,8 @@
  *   entry(v, count, stride, k)   v[k * stride]
  *
  *   row(w, i)                    the row of the matrix that is this thread's i
- *   from_holder(x, row)          x in the thread that holds that row
+ *   from_holder(x, row)          x in the thread that holds that row, modulo G
+ *   whole_from_holder            the same for a whole
  *   total, largest, least        over the G threads
  *
  *   fetch(w, tile, role, column) starts to copy an operand in, from that column on; `await` ends it

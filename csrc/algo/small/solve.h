@@ -1,17 +1,21 @@
 /* Solves with small matrices, and all else that begins with their LU. See lanes.h. */
 
-/* Solves for x by one triangle of the first n rows and columns. */
+/* Solves for x by one triangle of the first n rows and columns. Long factors stay in the tile. */
 FUNCTION void substitute(const group *w, column *a, const divisor *diagonal, column x, int n,
                          bool upper, bool unit_diagonal) {
     COLUMNS (step) {
         int k = upper ? N - 1 - step : step, own = k / G;
-        if (k >= n) continue;
+        if ((unsigned)k >= (unsigned)n) continue; /* or LU would store each of its own such tests */
         lane solved = unit_diagonal ? x[own] : divide_any(x[own], diagonal[own]);
-        if (row(w, own) == k) x[own] = solved;
+        if (G == 1) x[own] = solved;
         solved = from_holder(solved, same(k));
-        ROWS_FROM (i, upper ? 0 : k)
-            if (upper ? row(w, i) < k : row(w, i) > k) x[i] -= a[k][i] * solved;
+        ROWS_FROM (i, upper ? 0 : k) {
+            lane factor = IS_ROLLED ? get(w->main, row(w, i), k) : a[k][i];
+            if (upper ? row(w, i) < k : row(w, i) > k) x[i] -= factor * solved;
+        }
     }
+    if (G > 1 && !unit_diagonal) /* once more, which is quicker than a select at each step */
+        ROWS (i) x[i] = divide_any(x[i], diagonal[i]);
 }
 
 /* The factors are in the main tile, and the first columns of `b` in the other. */
@@ -19,7 +23,7 @@ FUNCTION void emit_solutions(const group *w, const gl_linalg_problem *p, const w
                              mask failed) {
     MATRIX(a, 0);
     divisor diagonal[ROW_ROOM];
-    load(w, a);
+    if (!IS_ROLLED) load(w, a);
     ROWS (i)
         diagonal[i] = divisor_of(p->unit_diagonal ? splat(1) : get(w->main, row(w, i), row(w, i)));
     bool inverts = gl_inverts(p), is_triangle = p->task == GL_SOLVE_TRIANGULAR;
@@ -37,7 +41,7 @@ FUNCTION void emit_solutions(const group *w, const gl_linalg_problem *p, const w
             synchronise();
             if (p->task == GL_CHO_SOLVE || p->is_transposed || (is_triangle && !p->upper))
                 substitute(w, a, diagonal, x, n, false, false);
-            else if (!is_triangle)
+            else if (!is_triangle && !ELIMINATES_B)
                 substitute(w, a, diagonal, x, n, false, true);
             if (p->is_transposed) {
                 substitute(w, a, diagonal, x, n, true, true);
@@ -58,14 +62,18 @@ FUNCTION void emit_solutions(const group *w, const gl_linalg_problem *p, const w
 FUNCTION whole fetch_factors(const group *w, const gl_linalg_problem *p, whole *choices) {
     fetch(w, w->main, GL_LINALG_A, 0);
     if (gl_is_solve(p->task)) fetch(w, w->side, GL_LINALG_B, 0);
+    whole code = same(N + 1), pivots[ROW_ROOM];
+    if (p->task == GL_LU_SOLVE) read_pivots(w, p, pivots);
     await();
-    whole code = same(N + 1);
-    ROWS (i) choices[i] = same(row(w, i) << ORIGIN_BITS | row(w, i));
-    if (gl_makes_lu(p->task)) factor_lu(w, (int)p->m, (int)p->n, choices);
+    ROWS (i) choices[i] = in_place(row(w, i));
+    if (gl_makes_lu(p->task) && EXCHANGES_ROWS)
+        factor_by_exchanges(w, choices);
+    else if (gl_makes_lu(p->task))
+        factor_lu(w, (int)p->m, (int)p->n, choices);
     if (p->task == GL_DET) return same(0);
     if (p->task == GL_CHO_SOLVE) mirror_lower_triangle(w);
     if (p->task == GL_LU_SOLVE) {
-        mask is_astray = trace_pivots(w, p, choices);
+        mask is_astray = trace_pivots(w, pivots, choices);
         if (!p->as_lapack) code = pick_whole(is_astray, same(GL_BAD_PIVOT), code);
     }
 

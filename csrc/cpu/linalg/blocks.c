@@ -80,7 +80,7 @@ static void share_out(work *w) {
 static gl_status plan(const work *w, gl_summary *summary) {
     const gl_leaves *leaves = &w->leaves;
     *summary = (gl_summary){"leaves", "the matrix is too small to need a product",
-                            .workspace_bytes = leaves->lu_bytes};
+                            .workspace_bytes = leaves->workspace_bytes};
     if (gl_max(w->p->m, w->p->n) <=
         gl_min(leaves->lu_cols, gl_min(leaves->solve_side, leaves->cholesky_side)))
         return GL_OK;

@@ -351,9 +351,10 @@ gl_leaves gl_cpu_leaves(const gl_linalg_problem *p, const gl_cpu *cpu) {
                        .solve_side = LEAF_SIDE,
                        .cholesky_side = LEAF_SIDE,
                        .lu_cols = lu_cols,
-                       .lu_bytes = gl_max(to_solve, to_factor),
+                       .workspace_bytes = gl_max(to_solve, to_factor),
                        .granule = 16,
                        .symmetric_side = 192,
+                       .vector_cols = 1,
                        .vector_side = VECTOR_SIDE,
                        .restore_rows = restore_rows};
 }

@@ -36,8 +36,10 @@ template <class T> __device__ __forceinline__ T refined_inverse_root(T x) {
     return fma(y * error, sizeof(T) == 4 ? T(0.5) : fma(error, T(0.375), T(0.5)), y);
 }
 
-template <class T> __device__ __forceinline__ T unless_nan(T x, T otherwise) {
-    return x == x ? x : otherwise;
+// Whether x is over 0 and finite, given that it is not subnormal. Integers compare sooner.
+__device__ __forceinline__ bool is_ordinary(float x) { return __float_as_uint(x) - 1 < 0x7f7fffff; }
+__device__ __forceinline__ bool is_ordinary(double x) {
+    return unsigned(__double2hiint(x)) - 1 < 0x7fefffff;
 }
 
 // The root of a negative number is a NaN that can be told from those of other causes.
@@ -62,21 +64,23 @@ template <class T> struct Divisor {
     __device__ __forceinline__ static Divisor of(T x) {
         constexpr T LIMIT = sizeof(T) == 4 ? 0x1p100 : 0x1p900;
         T scale = fabs(x) < 1 / LIMIT ? T(0x1p60) : fabs(x) > LIMIT ? T(0x1p-60) : T(1);
-        T inverse = rough_reciprocal(x * scale);
-        if constexpr (sizeof(T) == 8) inverse = unless_nan(reciprocal(x * scale), inverse);
-        return {scale, isinf(x) ? T(0) : x * scale, inverse};
+        T scaled = x * scale, inverse = rough_reciprocal(scaled);
+        if constexpr (sizeof(T) == 8)
+            inverse = is_ordinary(fabs(scaled)) ? reciprocal(scaled) : inverse;
+        return {scale, isinf(x) ? T(0) : scaled, inverse};
     }
 
     // Of the square root of any number, which goes to `root`.
     __device__ __forceinline__ static Divisor of_root(T x, T &root) {
         bool is_tiny = x < T(sizeof(T) == 4 ? 0x1p-100 : 0x1p-900);
         x *= is_tiny ? T(0x1p80) : T(1);
+        bool refines = is_ordinary(x);
         T inverse = rough_inverse_root(x);
-        if constexpr (sizeof(T) == 8) inverse = unless_nan(refined_inverse_root(x), inverse);
+        if constexpr (sizeof(T) == 8) inverse = refines ? refined_inverse_root(x) : inverse;
         T estimate = x * inverse, scaled = fma(fma(-estimate, estimate, x), inverse / 2, estimate);
-        root = unless_nan(scaled * (is_tiny ? T(0x1p-40) : T(1)), x);
+        root = refines ? scaled * (is_tiny ? T(0x1p-40) : T(1)) : x;
         if (x < 0) make_imaginary(root);
-        return {is_tiny ? T(0x1p40) : T(1), fmax(scaled, T(0)), inverse};
+        return {is_tiny ? T(0x1p40) : T(1), refines ? scaled : T(0), inverse};
     }
 
     // One Newton step makes the quotient exact wherever it can be, so equal rows cancel to 0.
@@ -87,7 +91,8 @@ template <class T> struct Divisor {
     }
 
     __device__ __forceinline__ T into_any(T x) const {
-        return unless_nan(into(x), x * scale * inverse);
+        T quotient = x * scale * inverse;
+        return fabs(quotient) < T(INFINITY) ? into(x) : quotient;
     }
 
     __device__ __forceinline__ Divisor in_lane(int lane) const {

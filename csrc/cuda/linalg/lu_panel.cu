@@ -3,6 +3,7 @@
 // A thread holds a row in registers. Rows stay where they are, and only their places change, until
 // the exchange of whole rows that follows. A panel that is too tall for one block is shared among
 // several, which agree on each pivot through mailboxes in global memory.
+#include "cuda/linalg/letter.cuh"
 #include "cuda/linalg/tile.cuh"
 
 namespace gl {
@@ -54,41 +55,12 @@ template <class T> struct Claim {
     }
 };
 
-// Each 32-bit word travels with the number of its step, in one store, so no fence is needed. Steps
-// alternate between two letters: no block can be two steps ahead of another.
-template <class Value> struct Letter {
-    static constexpr int WORDS = sizeof(Value) / 4;
-    volatile uint64_t words[WORDS];
-
-    __device__ void send(Value value, int step) {
-        unsigned bits[WORDS];
-        memcpy(bits, &value, sizeof value);
-#pragma unroll
-        for (int i = 0; i < WORDS; i++) words[i] = uint64_t(step + 1) << 32 | bits[i];
-    }
-
-    __device__ Value receive(int step) const {
-        unsigned bits[WORDS];
-        for (bool arrived = false; !arrived;) {
-            arrived = true;
-#pragma unroll
-            for (int i = 0; i < WORDS; i++) {
-                uint64_t word = words[i];
-                bits[i] = unsigned(word);
-                arrived &= word >> 32 == unsigned(step + 1);
-            }
-        }
-        Value value;
-        memcpy(&value, bits, sizeof value);
-        return value;
-    }
-};
-
 // What each lane of a warp carries of a row.
 template <class T, int Width> struct Share {
     T values[Width / GL_WARP];
 };
 
+// Steps alternate between two letters: no block can be two steps ahead of another.
 template <class T, int Width> struct alignas(128) Mailbox {
     Letter<Share<T, Width>> rows[2][GL_WARP];
     Letter<Claim<T>> claims[2];
@@ -171,14 +143,16 @@ template <class T, int Width> struct Row {
     }
 };
 
-// A block that holds a whole matrix stores each row at its new place, so no exchange need follow.
-__host__ __device__ bool is_whole_matrix(const gl_leaf &leaf, int blocks) {
-    return blocks == 1 && leaf.count == leaf.cols;
+// A block that holds a whole panel stores each row at its new place, and moves the rest of a short
+// row there too. So no exchange need follow.
+__host__ __device__ bool moves_rows(const gl_leaf &leaf, int blocks) {
+    return blocks == 1 && leaf.cols <= GL_MOVED_COLS;
 }
 
 template <class T, int Width>
 __global__ void __launch_bounds__(GL_PANEL_THREADS >> (Width == GL_PANEL_COLS && sizeof(T) == 8))
-    lu_panel(const __grid_constant__ gl_leaf leaf, int64_t first_block, int blocks) {
+    lu_panel(const __grid_constant__ gl_leaf leaf, int64_t first_block, int pivot_base,
+             int blocks) {
     extern __shared__ __align__(GL_CHUNK_BYTES) char shared[];
     __shared__ Exchange<T, Width> exchange;
     int64_t index = (first_block + blockIdx.x) / blocks;
@@ -194,10 +168,13 @@ __global__ void __launch_bounds__(GL_PANEL_THREADS >> (Width == GL_PANEL_COLS &&
                          top + lane,
                          lane < count};
     auto from_column = [&](int j) { return Tile<T>{&row.tile(0, j)}; };
-    for (int j = 0; j < cols; j += TILE)
-        from_column(j).fetch({leaf.in, index}, leaf.first + top, leaf.first + j, count,
-                             tile_length(cols, j));
-    await_tiles();
+    auto fetch = [&](int64_t left, int width) {
+        for (int j = 0; j < width; j += TILE)
+            from_column(j).fetch({leaf.in, index}, leaf.first + top, left + j, count,
+                                 tile_length(width, j));
+        await_tiles();
+    };
+    fetch(leaf.first, cols);
 #pragma unroll
     for (int j = 0; j < Width; j++) row.values[j] = row.tile.own(j);
     row.template eliminate<Width>(0, cols);
@@ -205,19 +182,31 @@ __global__ void __launch_bounds__(GL_PANEL_THREADS >> (Width == GL_PANEL_COLS &&
 
     for (int k = threadIdx.x; k < cols && own == 0; k += blockDim.x)
         gl_set_pivot(leaf.pivots, index, leaf.first + k,
-                     int(leaf.first) + exchange.pivots[k] + leaf.pivot_base);
+                     int(leaf.first) + exchange.pivots[k] + pivot_base);
     View<T> out(leaf.out, index);
-    if (!is_whole_matrix(leaf, blocks)) {
+    if (!moves_rows(leaf, blocks)) {
         for (int j = 0; j < cols; j += TILE)
             from_column(j).store(out, leaf.first + top, leaf.first + j, count,
                                  tile_length(cols, j));
         return;
     }
-    for (int i = 0; i < count; i++) {
-        T *to = &out(__shfl_sync(ALL_LANES, row.place, i), lane);
+    auto store = [&](int64_t left, int width) {
+        T *start = &out(leaf.first, left + lane);
+#pragma unroll 4
+        for (int i = 0; i < count; i++) {
+            T *to = start + __shfl_sync(ALL_LANES, row.place, i) * out.rs;
 #pragma unroll
-        for (int j = 0; j < Width; j += TILE)
-            if (j + lane < cols) __stwb(to + j * out.cs, row.tile(i, j + lane));
+            for (int j = 0; j < Width; j += TILE)
+                if (j + lane < width) __stwb(to + j * out.cs, row.tile(i, j + lane));
+        }
+    };
+    for (int left = int(leaf.first), width = cols, done = cols;; done += width) {
+        store(left, width);
+        if (done == leaf.cols) return;
+        left = (left + width) % int(leaf.cols);
+        width = min(Width, int(left < leaf.first ? leaf.first : leaf.cols) - left);
+        fetch(left, width);
+        __syncthreads();
     }
 }
 
@@ -225,7 +214,7 @@ __global__ void __launch_bounds__(GL_PANEL_THREADS >> (Width == GL_PANEL_COLS &&
 // block works in memory, and exchanges whole rows itself.
 template <class T>
 __global__ void __launch_bounds__(GL_PANEL_THREADS)
-    lu_panel_in_memory(const __grid_constant__ gl_leaf leaf, int64_t first_block) {
+    lu_panel_in_memory(const __grid_constant__ gl_leaf leaf, int64_t first_block, int pivot_base) {
     constexpr int WARPS = GL_PANEL_THREADS / GL_WARP;
     __shared__ Claim<T> claims[WARPS];
     int warp = warp_index();
@@ -239,7 +228,7 @@ __global__ void __launch_bounds__(GL_PANEL_THREADS)
         __syncthreads();
         best = claims[lane_index() % WARPS];
         best.settle();
-        if (threadIdx.x == 0) gl_set_pivot(leaf.pivots, index, k, best.place() + leaf.pivot_base);
+        if (threadIdx.x == 0) gl_set_pivot(leaf.pivots, index, k, best.place() + pivot_base);
         for (int64_t j = threadIdx.x; j < leaf.cols; j += GL_PANEL_THREADS) {
             T x = a(k, j);
             a(k, j) = a(best.place(), j), a(best.place(), j) = x;
@@ -261,11 +250,12 @@ cudaError_t launch_panel(const gl_leaf &leaf, const gl_gpu &gpu, cudaStream_t st
     if constexpr (Width < GL_PANEL_COLS)
         if (leaf.count > Width) return launch_panel<T, 2 * Width>(leaf, gpu, stream);
     int64_t rows = leaf.rows - leaf.first;
+    int pivot_base = leaf.whole->as_lapack;
     int threads = gl_panel_threads(Width, leaf.out.dtype, &gpu),
         blocks = int(gl_ceil_div(rows, threads));
     if (blocks > (leaf.workspace ? gpu.multiprocessors : 1))
-        return launch_blocks(lu_panel_in_memory<T>, leaf.batch, {1, GL_PANEL_THREADS}, stream,
-                             leaf);
+        return launch_blocks(lu_panel_in_memory<T>, leaf.batch, {1, GL_PANEL_THREADS}, stream, leaf,
+                             pivot_base);
 
     // Blocks that must meet anyway are quicker with fewer rows each, while a warp can poll them
     // all.
@@ -285,11 +275,11 @@ cudaError_t launch_panel(const gl_leaf &leaf, const gl_gpu &gpu, cudaStream_t st
         if (blocks > 1)
             error = cudaMemsetAsync(leaf.workspace, 0, shape.grid.x * sizeof(Mailbox<T, Width>),
                                     stream);
-        if (!error) error = launch(lu_panel<T, Width>, shape, stream, leaf, first, blocks);
+        if (!error)
+            error = launch(lu_panel<T, Width>, shape, stream, leaf, first, pivot_base, blocks);
     }
-    return error || is_whole_matrix(leaf, blocks)
-               ? error
-               : gl_launch_exchange_rows_leaf(&leaf, &gpu, stream);
+    return error || moves_rows(leaf, blocks) ? error
+                                             : gl_launch_exchange_rows_leaf(&leaf, &gpu, stream);
 }
 
 } // namespace

@@ -14,7 +14,8 @@ constexpr int AT_ONCE = 4;
 
 template <class T, int STRIP>
 __global__ void __launch_bounds__(AT_ONCE *STRIP)
-    exchange_rows(const __grid_constant__ gl_leaf leaf, int64_t first_block, bool restores) {
+    exchange_rows(const __grid_constant__ gl_leaf leaf, int64_t first_block, int pivot_base,
+                  bool restores) {
     constexpr int MOVES = 2 * TILE;
     __shared__ int pivots[TILE], sources[MOVES], targets[MOVES];
     int64_t block = first_block + blockIdx.x, strips = gl_ceil_div(leaf.cols, STRIP);
@@ -25,7 +26,7 @@ __global__ void __launch_bounds__(AT_ONCE *STRIP)
         int first = int(leaf.first + (restores ? (leaf.count - 1) / TILE * TILE - done : done));
         if (t < TILE) {
             int pivot = first + t < end
-                            ? gl_row_at(leaf.pivots, index, first + t, leaf.rows, leaf.pivot_base)
+                            ? gl_row_at(leaf.pivots, index, first + t, leaf.rows, pivot_base)
                             : -1;
             pivots[t] = pivot < 0 ? first + t : pivot;
         }
@@ -102,18 +103,39 @@ __global__ void __launch_bounds__(THREADS)
         });
 }
 
-// Each warp has one matrix.
+// Each warp has one matrix, unless its diagonal is long enough for the whole block.
+__host__ __device__ int matrices_to_inspect(const gl_leaf &leaf) {
+    return leaf.count > THREADS ? 1 : WARPS;
+}
+
+struct Findings {
+    int code;
+    gl_determinant d;
+
+    __device__ void combine_lanes() {
+        for (int step = 1; step < GL_WARP; step *= 2) {
+            code = min(code, __shfl_xor_sync(ALL_LANES, code, step));
+            double mantissa = __shfl_xor_sync(ALL_LANES, d.mantissa, step);
+            d.exponent += __shfl_xor_sync(ALL_LANES, d.exponent, step);
+            gl_multiply_determinant(&d, mantissa);
+        }
+    }
+};
+
 template <class T>
 __global__ void __launch_bounds__(THREADS)
     inspect(const __grid_constant__ gl_leaf leaf, int64_t first_block,
             const __grid_constant__ gl_linalg_problem p) {
-    int64_t index = (first_block + blockIdx.x) * WARPS + warp_index();
+    __shared__ Findings of_warps[WARPS];
+    int threads = THREADS / matrices_to_inspect(leaf), own = threadIdx.x % threads;
+    int64_t index =
+        (first_block + blockIdx.x) * matrices_to_inspect(leaf) + warp_index() * GL_WARP / threads;
     if (index >= leaf.batch) return;
     View<T> a(leaf.triangle, index);
-    int code = INT32_MAX;
-    gl_determinant d = {1, 0};
+    Findings found = {INT32_MAX, {1, 0}}, none = found;
+    auto &[code, d] = found;
 #pragma unroll 4
-    for (int k = lane_index(); k < leaf.count; k += GL_WARP) {
+    for (int k = own; k < leaf.count; k += threads) {
         T x = a(k, k);
         int pivot = leaf.pivots.data && !p.as_lapack ? gl_pivot_at(leaf.pivots, index, k, p.m) : k;
         bool has_no_root = p.task == GL_CHOLESKY && (p.overlooks_nan ? is_imaginary(x) : x != x);
@@ -122,13 +144,14 @@ __global__ void __launch_bounds__(THREADS)
         if (gl_has_lu(p.task) && !p.as_lapack && isinf(x)) code = GL_INFINITE_PIVOT;
         if (p.task == GL_DET) gl_multiply_determinant(&d, pivot == k ? x : -x);
     }
-    for (int step = 1; step < GL_WARP; step *= 2) {
-        code = min(code, __shfl_xor_sync(ALL_LANES, code, step));
-        double mantissa = __shfl_xor_sync(ALL_LANES, d.mantissa, step);
-        d.exponent += __shfl_xor_sync(ALL_LANES, d.exponent, step);
-        gl_multiply_determinant(&d, mantissa);
+    found.combine_lanes();
+    if (threads > GL_WARP) {
+        if (lane_index() == 0) of_warps[own / GL_WARP] = found;
+        __syncthreads();
+        found = own < WARPS ? of_warps[own] : none;
+        found.combine_lanes();
     }
-    if (lane_index() > 0) return;
+    if (own > 0) return;
     if (p.task == GL_DET) gl_store_determinant(&p, index, d);
     code_of(p, index) = code == INT32_MAX ? 0 : code;
 }
@@ -148,7 +171,8 @@ static cudaError_t move_rows(const gl_leaf *leaf, bool restores, gl_stream strea
         unsigned strip = leaf->cols <= 16 ? 16 : 64;
         return gl::launch_blocks(strip == 16 ? gl::exchange_rows<T, 16> : gl::exchange_rows<T, 64>,
                                  leaf->batch * gl_ceil_div(leaf->cols, strip),
-                                 {1, gl::AT_ONCE * strip}, stream, *leaf, restores);
+                                 {1, gl::AT_ONCE * strip}, stream, *leaf, leaf->whole->as_lapack,
+                                 restores);
     });
 }
 
@@ -171,5 +195,6 @@ GL_LAUNCHER gl_launch_finish_leaf(const gl_leaf *leaf, const gl_gpu *, gl_stream
 }
 
 GL_LAUNCHER gl_launch_inspect_leaf(const gl_leaf *leaf, const gl_gpu *, gl_stream stream) {
-    return LAUNCH(inspect, gl_ceil_div(leaf->batch, gl::WARPS), *leaf, *leaf->whole);
+    return LAUNCH(inspect, gl_ceil_div(leaf->batch, gl::matrices_to_inspect(*leaf)), *leaf,
+                  *leaf->whole);
 }

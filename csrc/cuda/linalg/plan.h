@@ -11,6 +11,7 @@ enum {
     GL_LEAF_SIDE = 128,
     GL_PANEL_THREADS = 512,
     GL_PANEL_COLS = 64,
+    GL_MOVED_COLS = 256,    /* of the longest rows that a panel exchanges itself */
     GL_MAILBOX_BYTES = 2304 /* of workspace, for each block of a panel of LU */
 };
 
@@ -21,6 +22,11 @@ gl_leaves gl_plan_leaves(const gl_linalg_problem *p, const gl_gpu *gpu);
  */
 static inline int64_t gl_warps_with(int tiles, gl_dtype dtype, const gl_gpu *gpu) {
     return (gpu->shared_bytes - 8192) / (gl_dtype_size(dtype) * tiles * GL_TILE_ROOM);
+}
+
+/* Of the triangle that one block solves by. It needs two tiles for each of its side. */
+static inline int64_t gl_solve_side(gl_dtype dtype, const gl_gpu *gpu) {
+    return gl_min(GL_LEAF_SIDE, GL_TILE_SIDE * gl_warps_with(2, dtype, gpu));
 }
 
 /* The most rows of a panel of LU that one block holds. `cols` is 32 or 64. */

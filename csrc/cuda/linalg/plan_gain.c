@@ -6,7 +6,7 @@ enum {
     ONE = 1,  /* a routine for one matrix */
     MANY = 2, /* a batched one */
     F32 = 4,
-    BY_ROWS = 8, /* POTRF of the upper triangle, or TRSM from the right */
+    BY_ROWS = 8, /* POTRF of the upper triangle */
     SOLVES = 16, /* for a given `b`, rather than for the identity */
     NOT_JACOBI = 32,
     TO_Q = 64
@@ -40,8 +40,7 @@ static const region regions[] = {
     {GL_INV, MANY, .side = {5, 16}, {4096, ANY}},
     {GL_INV, MANY, .side = {1, 4}, {32768, ANY}},
 
-    {GL_SOLVE_TRIANGULAR, ONE, .side = {65, ANY}, .rights = {5, ANY}},
-    {GL_SOLVE_TRIANGULAR, ONE | BY_ROWS, .side = {65, ANY}},
+    {GL_SOLVE_TRIANGULAR, ONE, .side = {65, ANY}},
     {GL_SOLVE_TRIANGULAR, ONE, .side = {33, 64}, .rights = {4096, ANY}},
     {GL_SOLVE_TRIANGULAR, ONE, .side = {9, 32}, .rights = {32768, ANY}},
     {GL_SOLVE_TRIANGULAR, MANY, .side = {200, ANY}},
@@ -51,8 +50,8 @@ static const region regions[] = {
     {GL_SOLVE_TRIANGULAR, MANY, .side = {1, 4}, {32768, ANY}},
     {GL_SOLVE_TRIANGULAR, MANY, .side = {28, 199}, {128, ANY}, {128, ANY}},
 
-    {GL_CHO_SOLVE, ONE, .side = {33, ANY}, .rights = {2, ANY}},
-    {GL_CHO_SOLVE, ONE, .side = {1, 128}, .rights = {1, 4}},
+    {GL_CHO_SOLVE, ONE, .side = {33, ANY}},
+    {GL_CHO_SOLVE, ONE, .side = {1, 32}, .rights = {1, 4}},
     {GL_CHO_SOLVE, MANY, .side = {1, ANY}},
 
     {GL_LU_SOLVE, ONE, .side = {33, ANY}},
@@ -84,9 +83,8 @@ static const region regions[] = {
 };
 
 static unsigned traits_of(const gl_linalg_problem *p) {
-    gl_matrix x = p->task == GL_CHOLESKY ? p->a : p->b;
     return (p->listed || p->batch > 1 ? MANY : ONE) | (p->a.dtype == GL_F32 ? F32 : 0) |
-           (x.cs == 1 ? BY_ROWS : 0) | (p->b.data ? SOLVES : 0) |
+           (p->a.cs == 1 ? BY_ROWS : 0) | (p->b.data ? SOLVES : 0) |
            (p->overlooks_nan ? 0 : NOT_JACOBI) | (p->part == GL_FROM_REFLECTORS ? TO_Q : 0);
 }
 

@@ -20,7 +20,7 @@ struct Transfer {
     unsigned inner, elements, by_inner, by_elements;
     bool is_transposed, is_dense;
     bool is_listed; // `data` has the address of each matrix
-    int full_cols;  // its columns, if it is dense by rows and has N of those; or else 0
+    enum Form : char { ANY, SQUARE, TURNED_SQUARE, VECTOR } form; // the rest are dense, with N rows
 };
 
 #define FUNCTION __device__ __forceinline__ static
@@ -33,6 +33,7 @@ struct Transfer {
         if ((j | (N > 16 ? 7 : 3) * IS_ROLLED) >= (first))
 #define EACH_MATRIX(w, l) for (int l = 0; l < int((w)->exists); l++)
 #define PART(x, l) (x)
+#define ELIMINATES_B (!EXCHANGES_ROWS && w->solves_one_column)
 
 template <class Real, int Side, int Threads> struct Small {
     using real = Real;
@@ -41,7 +42,7 @@ template <class Real, int Side, int Threads> struct Small {
     using mask = bool;
     using divisor = Divisor<Real>;
     static constexpr int N = Side, G = Threads, R = N / G, ROW_ROOM = R, SIDE_ROOM = N;
-    static constexpr bool IS_ROLLED = N > 8;
+    static constexpr bool IS_ROLLED = N > 8, EXCHANGES_ROWS = G == 1;
 
     static constexpr int MATRICES = 32 / G;
 
@@ -55,16 +56,17 @@ template <class Real, int Side, int Threads> struct Small {
     struct tile {
         real *warps, *own;
         int pitch, slot;
-        bool is_square; // N x N
+        bool may_be_square, may_be_vector; // what the operands that pass through it can be
     };
 
     struct group {
         const Transfer *transfers;
         int64_t warps_first, first;
         int count, width; // of the warp's matrices
-        bool exists;
+        bool exists, solves_one_column;
+        bool is_brief; // so that it matters how quickly squares are copied by columns
         tile main, side;
-        gl_operand_set scattered; // listed, and not one after another
+        gl_operand_set listed, scattered; // the second are not one after another
     };
 
     // Most lists name the matrices of one array, in order. This votes once, before any work, since
@@ -90,6 +92,7 @@ template <class Real, int Side, int Threads> struct Small {
     FUNCTION lane magnitude(lane x) { return fabs(x); }
     FUNCTION lane with_sign(lane x, lane sign) { return copysign(x, sign); }
     FUNCTION lane larger(lane x, lane y) { return fmax(x, y); }
+    FUNCTION lane smaller(lane x, lane y) { return sizeof(real) == 4 ? fmin(x, y) : x < y ? x : y; }
     FUNCTION lane root(lane x) { return sqrt(x); }
     FUNCTION lane inverse_root(lane x) { return refined_inverse_root(x); }
     FUNCTION divisor divisor_of(lane x) { return divisor::of(x); }
@@ -120,6 +123,7 @@ template <class Real, int Side, int Threads> struct Small {
     template <class T> FUNCTION T from_holder(T x, whole row) {
         return G == 1 ? x : __shfl_sync(ALL_LANES, x, row, G);
     }
+    FUNCTION whole whole_from_holder(whole x, whole row) { return from_holder(x, row); }
 
     template <class T, class F> FUNCTION T reduce(T x, F f) {
 #pragma unroll
@@ -131,7 +135,7 @@ template <class Real, int Side, int Threads> struct Small {
         return reduce(x, [](lane a, lane b) { return rounded_sum(a, b); });
     }
 
-    // Of numbers that are not negative, whose bits therefore compare as they do.
+    // The largest must not be negative, so that its bits compare as it does.
     FUNCTION lane largest(lane x) {
 #if __CUDA_ARCH__ >= 800
         if constexpr (G == 32 && sizeof(real) == 4)
@@ -161,50 +165,53 @@ template <class Real, int Side, int Threads> struct Small {
     FUNCTION void scatter(tile t, whole i, whole j, lane x) { put(t, i, j, x); }
     FUNCTION void synchronise() { __syncwarp(); }
 
-    // Where a dense operand's element e goes. For these sides, offset(e + 32 p) is the sum of the
-    // two.
-    static constexpr bool HAS_FIXED_OFFSETS = N % 2 || (N & (N - 1)) == 0;
-    FUNCTION unsigned offset(tile t, unsigned e) {
-        return e + e / N * (t.pitch - N) + e / (N * N) * (t.slot - N * t.pitch);
+    // Where element e of dense squares goes. For some sides and steps, offset(lane + step) is the
+    // sum of the two.
+    static constexpr bool IS_POWER = (N & (N - 1)) == 0, CAN_TURN = IS_POWER || N <= 5;
+    template <bool Turned> FUNCTION unsigned offset(unsigned e) {
+        constexpr int PITCH = pitch_for(N), SLOT = slot_for(PITCH);
+        unsigned lines = e / N, matrix = lines / N;
+        if (Turned) return matrix * SLOT + e % N * PITCH + lines % N;
+        return e + lines * (PITCH - N) + matrix * (SLOT - N * PITCH);
     }
 
-    // Calls copy(global, shared) for each of this thread's elements.
-    template <class Copy>
-    FUNCTION void transfer(const group *w, tile t, int role, int64_t column, Copy copy) {
-        const Transfer &x = w->transfers[role];
+    template <bool Inward> FUNCTION void copy(real *global, real *shared) {
+        if constexpr (Inward)
+            __pipeline_memcpy_async(shared, global, sizeof(real));
+        else
+            __stwb(global, *shared);
+    }
+
+    template <bool Inward, bool Turned> FUNCTION void transfer_squares(real *start, real *tiles) {
+        constexpr unsigned STEP = Turned && !IS_POWER ? 32 / (N * N) * N * N : 32,
+                           END = MATRICES * N * N;
         unsigned lane = threadIdx.x % 32;
-        int full_cols = w->count == MATRICES ? x.full_cols : 0;
-        if (HAS_FIXED_OFFSETS && t.is_square && role != GL_LINALG_VALUES && full_cols == N) {
-            real *global = static_cast<real *>(x.data) + w->warps_first * (N * N) + lane;
-            real *shared = t.warps + offset(t, lane);
+        real *global = start + lane, *shared = tiles + offset<Turned>(lane);
 #pragma unroll
-            for (int e = 0; e < MATRICES * N * N; e += 32) copy(global + e, shared + offset(t, e));
-            return;
-        }
-        if ((!t.is_square || role == GL_LINALG_VALUES) && full_cols == 1) {
-            real *global = static_cast<real *>(x.data) + w->warps_first * N + lane;
-#pragma unroll
-            for (unsigned e = 0; e < MATRICES * N; e += 32)
-                copy(global + e, t.warps + ((lane + e) / N * t.slot + (lane + e) % N * t.pitch));
-            return;
-        }
-        if (!x.data) return;
+        for (unsigned e = 0; e < END; e += STEP)
+            if (lane < min(STEP, END - e)) copy<Inward>(global + e, shared + offset<Turned>(e));
+    }
+
+    template <bool Inward>
+    FUNCTION void transfer_any(const group *w, tile t, int role, int64_t column) {
+        const Transfer &x = w->transfers[role];
         real *start = static_cast<real *>(x.data) + w->warps_first * x.bs;
         real *const *addresses = static_cast<real *const *>(x.data) + w->warps_first;
-        if (x.is_listed) start = addresses[0];
-        bool is_dense = x.is_dense && !(w->scattered >> role & 1);
-        unsigned count = w->count * x.elements, along = x.is_transposed ? t.pitch : 1,
-                 across = x.is_transposed ? 1 : t.pitch;
+        bool is_listed = gl_in_set(w->listed, role);
+        if (is_listed) start = addresses[0];
+        bool is_dense = x.is_dense && !gl_in_set(w->scattered, role);
+        unsigned lane = threadIdx.x % 32, count = w->count * x.elements;
+        unsigned along = x.is_transposed ? t.pitch : 1, across = x.is_transposed ? 1 : t.pitch;
         auto visit = [&](unsigned e, bool is_dense) {
             unsigned matrix = e * x.by_elements >> x.SHIFT, rest = e - matrix * x.elements;
             unsigned line = rest * x.by_inner >> x.SHIFT, at = rest - line * x.inner;
             real *shared = t.warps + (matrix * t.slot + line * across + at * along);
             if (is_dense)
-                copy(start + e, shared);
+                copy<Inward>(start + e, shared);
             else if ((x.is_transposed ? line : at) < x.cols - column)
-                copy((x.is_listed ? addresses[matrix] : start + matrix * x.bs) +
-                         (column * x.cs + line * x.outer_stride + at * x.inner_stride),
-                     shared);
+                copy<Inward>((is_listed ? addresses[matrix] : start + matrix * x.bs) +
+                                 (column * x.cs + line * x.outer_stride + at * x.inner_stride),
+                             shared);
         };
         if (N >= 5 && MATRICES >= 4 && is_dense && x.elements >= 25) {
 #pragma unroll 1 // an element's place is worked out once, for all of the matrices
@@ -214,7 +221,7 @@ template <class Real, int Side, int Threads> struct Small {
                 real *shared = t.warps + (line * across + (e - line * x.inner) * along);
 #pragma unroll 4
                 for (int m = 0; m < w->count; m++, global += x.elements, shared += t.slot)
-                    copy(global, shared);
+                    copy<Inward>(global, shared);
             }
         } else if (is_dense) {
 #pragma unroll 4
@@ -225,10 +232,39 @@ template <class Real, int Side, int Threads> struct Small {
         }
     }
 
+    template <bool Inward>
+    FUNCTION void transfer(const group *w, tile t, int role, int64_t column) {
+        const Transfer &x = w->transfers[role];
+        bool is_whole = w->count == MATRICES && !gl_in_set(w->scattered, role);
+        bool has_squares = N > 1 && t.may_be_square && role != GL_LINALG_VALUES;
+        bool has_vectors = N == 1 || t.may_be_vector || role == GL_LINALG_VALUES;
+        auto start = [&](int elements) {
+            return gl_in_set(w->listed, role)
+                       ? static_cast<real *const *>(x.data)[w->warps_first]
+                       : static_cast<real *>(x.data) + w->warps_first * elements;
+        };
+        if ((N % 2 || IS_POWER) && has_squares && is_whole && x.form == x.SQUARE) {
+            transfer_squares<Inward, false>(start(N * N), t.warps);
+        } else if (CAN_TURN && w->is_brief && has_squares && is_whole &&
+                   x.form == x.TURNED_SQUARE) {
+            transfer_squares<Inward, CAN_TURN>(start(N * N), t.warps);
+        } else if (has_vectors && is_whole && x.form == x.VECTOR) {
+            unsigned lane = threadIdx.x % 32;
+            real *global = start(N) + lane;
+            bool has_no_gaps = t.pitch == 1 && t.slot == N;
+#pragma unroll
+            for (unsigned e = 0; e < MATRICES * N; e += 32) {
+                unsigned at = lane + e;
+                copy<Inward>(global + e,
+                             t.warps + (has_no_gaps ? at : at / N * t.slot + at % N * t.pitch));
+            }
+        } else if (x.data) {
+            transfer_any<Inward>(w, t, role, column);
+        }
+    }
+
     FUNCTION void fetch(const group *w, tile t, int role, int64_t column) {
-        transfer(w, t, role, column, [](const real *global, real *shared) {
-            __pipeline_memcpy_async(shared, global, sizeof(real));
-        });
+        transfer<true>(w, t, role, column);
     }
 
     FUNCTION void await() {
@@ -239,8 +275,7 @@ template <class Real, int Side, int Threads> struct Small {
 
     FUNCTION void emit(const group *w, tile t, int role, int64_t column) {
         __syncwarp();
-        transfer(w, t, role, column,
-                 [](real *global, const real *shared) { __stwb(global, *shared); });
+        transfer<false>(w, t, role, column);
         __syncwarp();
     }
 

@@ -9,7 +9,7 @@ typedef integer whole __attribute__((vector_size(VECTOR_BYTES)));
 typedef whole mask;
 typedef lane divisor;
 
-enum { LANES = VECTOR_BYTES / sizeof(real), G = 1, IS_ROLLED = 0 };
+enum { LANES = VECTOR_BYTES / sizeof(real), G = 1, IS_ROLLED = 0, ELIMINATES_B = 0 };
 enum { SIDE_ROOM = GL_STACK_SIDE, ROW_ROOM = SIDE_ROOM + 1, SLOT = SIDE_ROOM * ROW_ROOM };
 
 typedef struct {
@@ -38,6 +38,7 @@ typedef struct {
 #define FUNCTION INLINE
 #define N (w->n)
 #define R N
+#define EXCHANGES_ROWS (w->has_constant_side || (w->p->m == w->p->n && N <= gl_min(12, 3 * LANES)))
 #define MATRIX(name, slot) column *restrict name = (column *)(w->matrices + slot * SLOT)
 #define SPAN(i, first, end) BY_FOURS for (int i = (first), end_ = (end); i < end_; i++)
 #define STEPS(k, count) SPAN (k, 0, count)
@@ -77,6 +78,14 @@ INLINE lane larger(lane x, lane y) {
 #endif
 }
 
+INLINE lane smaller(lane x, lane y) {
+#ifdef INTRINSIC
+    return INTRINSIC(min)(x, y);
+#else
+    return pick(x < y, x, y);
+#endif
+}
+
 INLINE lane root(lane x) {
 #ifdef INTRINSIC
     return INTRINSIC(sqrt)(x);
@@ -99,6 +108,7 @@ INLINE lane normaliser(lane x) {
 }
 
 INLINE lane from_holder(lane x, whole row) { return (void)row, x; }
+INLINE whole whole_from_holder(whole x, whole row) { return (void)row, x; }
 INLINE lane total(lane x) { return x; }
 INLINE lane largest(lane x) { return x; }
 INLINE whole least(whole x) { return x; }
