@@ -353,6 +353,8 @@ def large_solves() -> Iterator[Row]:
     for n, dtype in ((4096, "float32"), (1001, "float32"), (4096, "float64")):
         for name in ("solve_triangular", "cholesky", "solve", "inv"):
             yield large(name, n, dtype).bar(PyTorch=0.97)
+    yield large("solve_triangular", 8192, vector=True).bar(PyTorch=0.97)
+    yield large("cho_solve", 2048).bar(PyTorch=0.97)
 
 
 def other_stacks() -> Iterator[Row]:

@@ -53,6 +53,8 @@ SMALL_SOLVES = [
         for name in ("solve", "cho_solve", "lu_solve", "solve_triangular")
     ),
     *(solves.large(name, 100) for name in ("cholesky", "solve_triangular", "solve", "inv")),
+    solves.large("cho_solve", 60),
+    solves.large("solve_triangular", 60, vector=True),
     solves.large("cholesky", 70, "float64", rbf=True),
 ]
 

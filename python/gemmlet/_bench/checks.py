@@ -170,7 +170,7 @@ def stack_check(arena: Arena, name: str, args: list[Any]) -> Check:
 
 
 def large_solve_check(arena: Arena, name: str, args: list[Any], dtype: str) -> Check:
-    """A sample of the residual of "cholesky", "inv", "solve" or an upper "solve_triangular"."""
+    """A sample of the residual of "cholesky", "inv" or a solve. A triangle is the upper."""
     a, b = arena.values(args[0]), arena.values(args[-1])
     n, rows, cols = len(a), sample(len(a), 48), sample(b.shape[-1], 48)
 
@@ -186,6 +186,8 @@ def large_solve_check(arena: Arena, name: str, args: list[Any], dtype: str) -> C
             return math.inf
         left, right = (x[rows], x[cols].mT) if name == "cholesky" else (a[rows], x[:, cols])
         left, right = wide(left) * named, wide(right)
+        if name == "cho_solve":
+            right = wide(a).T @ right
         bound = Sums({dtype}).bound((abs(left) @ abs(right)).max(0), n)
         bound *= _LU_GROWTH if name in ("inv", "solve") else 1
         return float((abs(left @ right - target) / bound).max())

@@ -219,6 +219,7 @@ def cpu_linalg(name: str, args: list[Any]) -> Peers:
 
     calls: Peers = {
         "cholesky": lambda: routine("potrf")(a, lower=True)[0],
+        "cho_solve": lambda: routine("potrs")(a, *b, lower=True)[0],
         "solve": lambda: routine("gesv")(a, *b)[2],
         "solve_triangular": lambda: routine("trtrs")(a, *b)[0],
         "inv": inverse,

@@ -15,7 +15,13 @@ from .workloads import Row, Trial, length_name
 # On a GPU, so many matrices keep PyTorch busy. Its `eigh` cannot hold the workspace for millions.
 _PEERS_MATRICES = {"eigh": 1 << 14, "svd": 1 << 15}
 # Operations, over n^3 and over n^2 times the number of right-hand sides.
-_FLOPS = {"cholesky": (1 / 3, 0), "solve_triangular": (0, 1), "solve": (2 / 3, 2), "inv": (2, 0)}
+_FLOPS = {
+    "cholesky": (1 / 3, 0),
+    "solve_triangular": (0, 1),
+    "solve": (2 / 3, 2),
+    "inv": (2, 0),
+    "cho_solve": (0, 2),
+}
 
 
 def _matrices(arena: Arena, name: str, shape: tuple[int, ...], dtype: str, rbf: bool) -> Any:
@@ -70,12 +76,14 @@ def stack(name: str, n: int, dtype: str = "float32", *, elements: int = 1 << 25)
     return Row(f"{name} {dtype} {n}x{n}, batch {length_name(batch)}", build)
 
 
-def large(name: str, n: int, dtype: str = "float32", *, rbf: bool = False) -> Row:
-    """One matrix. `solve_triangular` has n right-hand sides, and `solve` one.
+def large(
+    name: str, n: int, dtype: str = "float32", *, rbf: bool = False, vector: bool = False
+) -> Row:
+    """One matrix. A solve has one right-hand side, but `solve_triangular` has n unless `vector`.
 
     With `rbf`, it is a kernel matrix of short length scale, whose elements span the whole range.
     """
-    cols = n if name == "solve_triangular" else 1
+    cols = n if name == "solve_triangular" and not vector else 1
 
     def build(arena: Arena) -> Trial:
         args = _arguments(arena, name, (n, n), cols, dtype, rbf)
@@ -86,4 +94,4 @@ def large(name: str, n: int, dtype: str = "float32", *, rbf: bool = False) -> Ro
             flops=round(n * n * (_FLOPS[name][0] * n + _FLOPS[name][1] * cols)),
         )
 
-    return Row(f"{name} {dtype} {n}x{n}{', RBF kernel' if rbf else ''}", build)
+    return Row(f"{name} {dtype} {n}x{n}{', RBF kernel' * rbf}{', one vector' * vector}", build)
