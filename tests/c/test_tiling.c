@@ -142,7 +142,8 @@ static void steps_are_short_enough_for_ctrl_c(gl_operand_set on_host) {
             gl_tiling t;
             CHECK(gl_plan_tiling(&p, on_host, 1 << 30, &t));
             double work = 4 * (double)t.tile.batch * gl_step_work(t.tile.m, t.tile.n, t.tile.k);
-            CHECK(work <= GL_STEP_WORK && work > GL_STEP_WORK / 16);
+            CHECK(work <= GL_STEP_WORK && t.tile.k <= 1 << 24);
+            CHECK(work > GL_STEP_WORK / 16 || t.tile.k == 1 << 24);
         }
     }
 

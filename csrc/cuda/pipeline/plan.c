@@ -8,6 +8,7 @@ enum {
     BLOCK_SIDE = 2048,
     STRIPS = 32, /* of a triangle; its diagonal blocks then add 3% to the upload */
     STRIP_ROWS = 128,
+    LONGEST_SUM = 1 << 24, /* which takes a kernel without split-K about a second */
 };
 
 /* Uploads grow as m and n shrink but not as k does, so k goes first. */
@@ -101,7 +102,8 @@ static int64_t lay_out(gl_tiling *t) {
 
 static bool takes_long(const gl_tiling *t) {
     double products = (double)t->tile.batch * (gl_is_complex(&t->problem) ? 4 : 1);
-    return products * gl_step_work(t->tile.m, t->tile.n, t->tile.k) > GL_STEP_WORK;
+    return products * gl_step_work(t->tile.m, t->tile.n, t->tile.k) > GL_STEP_WORK ||
+           t->tile.k > LONGEST_SUM;
 }
 
 /* Takes fewer matrices or fewer rows, which uploads nothing twice. */
