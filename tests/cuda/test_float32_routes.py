@@ -81,7 +81,9 @@ def test_error_is_as_published(kind, kernel, side, k):
         return np.max(error / (scale + 2.0**-100)) / U  # underflow is another matter
 
     error = largest_error(kernel)
-    assert error <= 1.25 * expected_error(kind, kernel, k)
+    # The table is Hopper's. Other cards add sums of 16 terms, not 32, and so round twice as often.
+    roundings = 1 if gl.device_info("cuda").capability == (9, 0) else 2
+    assert error <= 1.25 * roundings**0.5 * expected_error(kind, kernel, k)
     assert error <= max(largest_error("cublas"), 16)
 
 
