@@ -374,7 +374,7 @@ static void plan_blocks(const gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm
             plan->prefetches_b = p->m <= FEW_STEPS * step_m;
         }
         if (uses_amx(plan)) {
-            plan->summary.reason = "slabs are packed for AMX";
+            plan->summary.reason = "slabs are packed for AMX, which runs them if Linux permits";
             plan->step_m = GL_AMX_SIDE;
             most_n /= 2; /* sums pass so fast that they need more of the cache */
         }

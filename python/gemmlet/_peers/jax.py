@@ -9,7 +9,7 @@ def check_holds(dtype: str) -> None:
     if dtype in ("float64", "complex128", "int64") and not jax.config.jax_enable_x64:
         raise TypeError(
             f"the result is {dtype}, which JAX holds only with jax_enable_x64; "
-            "enable that, or choose another result type"
+            "enable that, or use 32-bit floats for the inputs and the result"
         )
 
 
