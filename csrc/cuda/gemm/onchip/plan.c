@@ -5,6 +5,7 @@
 static const int64_t MAX_K = 1 << 30, MAX_TILES = 1 << 27; /* the kernel counts in 32 bits */
 static const int64_t MIN_SPLIT_DEPTH = 64, MAX_CLUSTER = 4;
 static const int64_t MIN_TWO_PARTS_DEPTH = 192; /* which repays the probe */
+static const int64_t MIN_TWO_PARTS_SIDE = 17;   /* `two_parts` is not fitted to emptier tiles */
 
 static bool has_code(const gl_gpu *gpu) { return gpu->has_wgmma || gpu->capability / 10 == 8; }
 
@@ -77,7 +78,8 @@ static void consider(const candidate *x, int64_t k_splits, bool clustered, gl_on
     plan.split_depth = gl_round_up(gl_ceil_div(p->k, k_splits), GL_ONCHIP_STEP);
     plan.k_splits = gl_ceil_div(p->k, plan.split_depth);
     plan.tries_two_parts = x->gpu->has_wgmma && p->a.dtype == GL_F32 && p->b.dtype == GL_F32 &&
-                           plan.split_depth >= MIN_TWO_PARTS_DEPTH;
+                           plan.split_depth >= MIN_TWO_PARTS_DEPTH &&
+                           gl_min(p->m, p->n) >= MIN_TWO_PARTS_SIDE;
     plan.cluster = clustered ? (int)k_splits : 1;
     if (clustered && plan.k_splits != k_splits) return;
     if (plan.k_splits > plan.cluster)
