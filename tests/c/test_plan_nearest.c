@@ -142,7 +142,7 @@ static void test_broadcast_points_go_in_steps(void) {
     gl_nearest_problem p = search(GL_F32, 1000, (int64_t)1 << 40, 128, 10);
     p.points.rs = 0;
     CHECK(gl_plan_nearest_tiling(&p, &job, &t, &(gl_summary){0}) == GL_OK);
-    CHECK(t.q == p.q && t.n <= 1 << 27 && t.n >= 1 << 20);
+    CHECK(t.q == p.q && gl_step_work(t.q, t.n, p.d) <= GL_STEP_WORK && t.n >= 1 << 20);
 }
 
 int main(void) {

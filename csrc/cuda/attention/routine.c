@@ -21,13 +21,21 @@ static gl_status softmax(const gl_backend *b, const void *arguments) {
     return gl_launched(gl_launch_softmax(arguments, q->stream));
 }
 
-static const gl_attention_leaves leaves = {softmax, GL_BLOCK_SCORES, GL_LEAST_BLOCK_ROWS,
-                                           GL_BLOCK_SCORES, INT32_MAX};
+/* Ctrl-C cannot recall what is queued, and freeing the workspace may wait for it. */
+static gl_status awaited_softmax(const gl_backend *b, const void *arguments) {
+    GL_TRY(gl_cuda_finish(b->context));
+    return softmax(b, arguments);
+}
+
+#define BLOCKS GL_BLOCK_SCORES, GL_LEAST_BLOCK_ROWS, GL_BLOCK_SCORES, INT32_MAX
+static const gl_attention_leaves queued = {softmax, BLOCKS}, awaited = {awaited_softmax, BLOCKS};
 
 static gl_status plan_blocks(gl_work *w, double to_beat) {
     attention_plan *x = GL_PLAN_IN(w, attention_plan);
     gl_attention_tasks tasks;
-    GL_TRY(gl_cut_attention(w->problem, &leaves, w->job.gpu.memory_limit, &tasks));
+    const gl_attention_problem *p = w->problem;
+    GL_TRY(
+        gl_cut_attention(p, p->is_awaited ? &awaited : &queued, w->job.gpu.memory_limit, &tasks));
     gl_backend b = gl_gpu_planner(&w->job.gpu, 0);
     GL_TRY(gl_plan_algorithm(&b, gl_attention_steps, &tasks, w->job.gpu.memory_limit, to_beat,
                              &w->tree));

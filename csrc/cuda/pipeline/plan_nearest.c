@@ -3,8 +3,7 @@
 
 enum {
     SHORTEST_SIDE = 16,
-    POINTS_PER_NEIGHBOUR = 256, /* in a tile, for a filter to have enough to rule out */
-    FILTER_SPEEDUP = 16         /* over the float32 product that GL_STEP_WORK is meant for */
+    POINTS_PER_NEIGHBOUR = 256 /* in a tile, for a filter to have enough to rule out */
 };
 
 static int64_t bytes_of(const gl_buffer *buffer) { return buffer->copies * buffer->bytes; }
@@ -21,7 +20,8 @@ static void lay_out(const gl_nearest_problem *p, gl_operand_set on_host, gl_near
 }
 
 /* Each further block of queries uploads the points again, unless they are one tile. So the side
- * with fewer rows stays whole if it can, and the other goes in steps. */
+ * with fewer rows stays whole if it can, and the other goes in steps. A step's work is bounded as
+ * a product's is, since data may defeat the filter. */
 static bool fit_tiles(const gl_nearest_problem *p, gl_operand_set on_host, int64_t budget,
                       gl_nearest_tiling *t) {
     for (gl_panel x = {1, p->q, .n = p->n};;) {
@@ -29,15 +29,15 @@ static bool fit_tiles(const gl_nearest_problem *p, gl_operand_set on_host, int64
         lay_out(p, on_host, t);
         int64_t of_points = bytes_of(&t->points), of_queries = t->bytes - of_points;
         bool fits = t->bytes <= budget;
-        if (fits && on_host && gl_step_work(t->q, t->n, p->d) > FILTER_SPEEDUP * GL_STEP_WORK &&
-            gl_halve_panel(&x, (gl_panel_cuts){SHORTEST_SIDE, .n = SHORTEST_SIDE}))
-            continue;
         bool cuts_points =
             fits ? t->n < p->n || (p->n >= p->q && of_points > 0)
                  : t->q <= SHORTEST_SIDE || (t->n > SHORTEST_SIDE && 2 * of_points > of_queries);
-        if (fits && (cuts_points ? t->points : t->queries).bytes <= GL_STEP_BYTES) return true;
-        if (fits && cuts_points && t->n <= POINTS_PER_NEIGHBOUR * p->k) return true;
         gl_panel_cuts cuts = {!cuts_points * SHORTEST_SIDE, .n = cuts_points * SHORTEST_SIDE};
+        if (fits && ((cuts_points ? t->points : t->queries).bytes <= GL_STEP_BYTES ||
+                     (cuts_points && t->n <= POINTS_PER_NEIGHBOUR * p->k))) {
+            if (!on_host || gl_step_work(t->q, t->n, p->d) <= GL_STEP_WORK) return true;
+            cuts.m = cuts.n = SHORTEST_SIDE;
+        }
         if (!gl_halve_panel(&x, cuts)) return fits;
     }
 }
