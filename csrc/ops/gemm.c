@@ -107,6 +107,8 @@ static gl_status check_herk(gl_request *r) { return check_update(r, GL_HERMITIAN
 
 static gl_status perform_on_cpu(const gl_gemm_problem *p, const char *kernel,
                                 gl_summary *explained) {
+    /* Planning would take as long as such a product. */
+    if (!kernel && !explained && gl_is_small_vector_product(p)) return gl_cpu_times_vector(p);
     gl_cpu cpu = gl_cpu_facts();
     gl_cpu_gemm_plan plan;
     GL_TRY(gl_plan_cpu_gemm(p, &cpu, kernel, &plan));

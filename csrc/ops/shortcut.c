@@ -6,6 +6,7 @@
 #include "core/caller.h"
 #include "core/float_state.h"
 #include "core/overlap.h"
+#include "cpu/simd/inline.h"
 
 enum {
     MOST_TERMS = 1 << 16, /* a CPU is done with these before a GPU could answer */
@@ -35,12 +36,14 @@ typedef struct {
 
 /* Reads a matrix, or a vector as a column. False unless it is small and aligned, runs forwards, and
  * has rows or columns that follow one another. */
-static inline __attribute__((always_inline)) bool
-read_matrix(const gl_array *x, gl_dtype dtype, bool transposed, gl_matrix *view, extent *e) {
-    if (x->dtype != dtype || !is_from_1_to(x->ndim, 2) || !x->data) return false;
+INLINE bool read_matrix(const gl_array *x, gl_dtype dtype, int ndim, bool transposed,
+                        gl_matrix *view, extent *e) {
+    if (x->dtype != dtype || x->ndim != ndim || !x->data) return false;
+    int64_t reserved = 0;
     for (size_t i = 0; i < sizeof x->reserved / sizeof *x->reserved; i++)
-        if (x->reserved[i]) return false;
-    bool is_vector = x->ndim == 1;
+        reserved |= x->reserved[i];
+    if (reserved | ((intptr_t)x->data & (gl_dtype_size(gl_part_dtype(dtype)) - 1))) return false;
+    bool is_vector = ndim == 1;
     int64_t rows = x->shape[0], cols = is_vector ? 1 : x->shape[1];
     int64_t rs = x->strides[0], cs = is_vector ? 0 : x->strides[1];
     if (!is_from_1_to(rows, MOST_TERMS) || !is_from_1_to(cols, MOST_TERMS)) return false;
@@ -59,38 +62,45 @@ read_matrix(const gl_array *x, gl_dtype dtype, bool transposed, gl_matrix *view,
     *view =
         (gl_matrix){(void *)x->data, transposed ? cs : rs, transposed ? rs : cs, 0, dtype, false};
     *e = (extent){transposed ? cols : rows, transposed ? rows : cols, span};
-    return (begin & (gl_dtype_size(gl_part_dtype(dtype)) - 1)) == 0;
+    return true;
 }
 
 static bool are_apart(extent x, extent y) {
     return x.span.end <= y.span.begin || y.span.end <= x.span.begin;
 }
 
-static bool read_operands(const gl_product_arguments *given, const gl_options *o,
-                          gl_gemm_problem *p) {
-    if (!given->a || !given->b || !given->out) return false;
+INLINE bool read_operands(const gl_product_arguments *given, const gl_options *o, int a_ndim,
+                          int b_ndim, gl_gemm_problem *p) {
     gl_dtype dtype = given->a->dtype;
     if (dtype != GL_F32 && dtype != GL_F64 && dtype != GL_C64 && dtype != GL_C128) return false;
     gl_epilogue *e = &p->epilogue;
-    bool a_is_vector = given->a->ndim == 1;
+    bool a_is_vector = a_ndim == 1;
+    int ndim = a_ndim + b_ndim - 2;
     extent a, b, c, out;
-    if (!read_matrix(given->a, dtype, a_is_vector || o->trans_a || o->lower, &p->a, &a) ||
-        !read_matrix(given->b, dtype, o->trans_b, &p->b, &b) ||
+    if (!read_matrix(given->a, dtype, a_ndim, a_is_vector || o->trans_a || o->lower, &p->a, &a) ||
+        !read_matrix(given->b, dtype, b_ndim, o->trans_b, &p->b, &b) ||
         a.rows * a.cols * b.cols > MOST_TERMS ||
-        !read_matrix(given->out, dtype, a_is_vector, &e->out, &out))
+        !read_matrix(given->out, dtype, ndim, a_is_vector, &e->out, &out))
         return false;
-    if (given->out->ndim != given->a->ndim + given->b->ndim - 2 || a.cols != b.rows ||
-        out.rows != a.rows || out.cols != b.cols || !are_apart(a, out) || !are_apart(b, out) ||
-        p->a.data == p->b.data) /* such a product may be symmetric */
+    if (a.cols != b.rows || out.rows != a.rows || out.cols != b.cols || !are_apart(a, out) ||
+        !are_apart(b, out) || p->a.data == p->b.data) /* such a product may be symmetric */
         return false;
     p->batch = 1, p->m = a.rows, p->n = b.cols, p->k = a.cols;
     p->a.conj = o->conj_a && gl_dtype_is_complex(dtype);
     p->b.conj = o->conj_b && gl_dtype_is_complex(dtype);
     if (!given->c) return true;
-    if (given->c->ndim != given->out->ndim || !read_matrix(given->c, dtype, a_is_vector, &e->c, &c))
-        return false;
+    if (!read_matrix(given->c, dtype, ndim, a_is_vector, &e->c, &c)) return false;
     bool coincide = e->c.data == e->out.data && e->c.rs == e->out.rs && e->c.cs == e->out.cs;
     return c.rows == out.rows && c.cols == out.cols && (coincide || are_apart(c, out));
+}
+
+/* With the numbers of axes as constants, most of a vector's checks vanish. */
+static bool read_any_operands(const gl_product_arguments *given, const gl_options *o,
+                              gl_gemm_problem *p) {
+    if (!given->a || !given->b || !given->out) return false;
+    if (given->b->ndim == 1) return read_operands(given, o, 2, 1, p);
+    return given->a->ndim == 1 ? read_operands(given, o, 1, 2, p)
+                               : read_operands(given, o, 2, 2, p);
 }
 
 static double rounded(gl_dtype dtype, double x) {
@@ -117,7 +127,7 @@ bool gl_take_shortcut(const gl_shortcut *s, const gl_product_arguments *given, g
     p.epilogue.activation = GL_IDENTITY;
     p.precision = GL_PRECISION_FULL, p.symmetry = GL_ASYMMETRIC, p.triangle = GL_WHOLE;
     p.is_normwise = false;
-    if (!read_operands(given, o, &p) || (given->options && !sets_only(o, &s->allowed)))
+    if (!read_any_operands(given, o, &p) || (given->options && !sets_only(o, &s->allowed)))
         return false;
     if (s->is_symv && (given->a->ndim != 2 || p.m != p.k || gl_is_complex(&p))) return false;
     if (!gl_are_on_host(

@@ -30,6 +30,7 @@ static gl_status check(gl_request *r) {
 
 static gl_status perform_on_cpu(const gl_gemm_problem *p, const char *kernel,
                                 gl_summary *explained) {
+    if (!kernel && !explained && gl_is_small_symv(p)) return gl_cpu_small_symv(p);
     gl_cpu cpu = gl_cpu_facts();
     gl_cpu_symv_plan plan;
     gl_plan_cpu_symv(p, &cpu, kernel, &plan);

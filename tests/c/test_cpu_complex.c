@@ -263,6 +263,10 @@ int main(int argc, char **argv) {
         check_random(400, 12, 8, 8);
         check_random(80, 3, 32, 32);
         check_random(24, 2, 70, 70);
+        for (int64_t length = 2; length < 70; length++) { /* each edge of a vector's tiles */
+            check_product(1, length, 1, 1 + random_side(20), false);
+            check_product(1, 1, length, 1 + random_side(20), false);
+        }
         for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
             check_product(shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3],
                           shapes[i][1] == shapes[i][2]);

@@ -213,6 +213,10 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 40; i++)
             check_product(random_side(2), random_side(60), random_side(140), random_side(90),
                           false);
+        for (int64_t length = 2; length < 140; length++) { /* each edge of a vector's tiles */
+            check_product(1, length, 1, 1 + random_side(20), false);
+            check_product(1, 1, length, 1 + random_side(20), false);
+        }
         for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
             check_product(shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3], false);
         for (int i = 0; i < 60; i++) {

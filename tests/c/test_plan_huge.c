@@ -69,7 +69,7 @@ static void plan_a_symv(void) {
     gl_cpu cpu = gl_cpu_facts();
     gl_cpu_symv_plan on_cpu;
     gl_plan_cpu_symv(&p, &cpu, 0, &on_cpu);
-    CHECK(on_cpu.at_once ? n < 256 : on_cpu.summary.workspace_bytes > n);
+    CHECK(gl_is_small_symv(&p) ? n < 256 : on_cpu.summary.workspace_bytes > n);
 
     gl_gpu_job job = random_job();
     gl_summary summary;

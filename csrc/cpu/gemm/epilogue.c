@@ -88,20 +88,19 @@ void gl_finish(const gl_isa *isa, const gl_epilogue *epilogue, gl_matrix sums, i
 void gl_finish_column(const gl_isa *isa, const gl_epilogue *e, void *sums, gl_dtype sum,
                       int64_t rows) {
     gl_matrix row = gl_dense_matrix(sums, sum, 1, rows);
-    bool is_direct = e->out.dtype == sum && e->out.rs == 1;
-    gl_epilogue transposed;
-    if (!is_direct || e->c.data || e->bias.data) { /* or else the kernel reads no stride */
-        transposed = *e, e = &transposed;
-        gl_matrix *views[] = {&transposed.c, &transposed.bias, &transposed.out};
-        UNROLLED for (int i = 0; i < 3; i++) {
-            gl_exchange(&views[i]->rs, &views[i]->cs);
-            is_direct &= is_usable(*views[i], sum, rows);
-        }
-    }
-    if (is_direct)
-        gl_kernels_for(isa, sum)->combine(e, &row, 1, rows);
+    gl_epilogue t = {gl_matrix_transposed(e->c),
+                     gl_matrix_transposed(e->bias),
+                     gl_matrix_transposed(e->out),
+                     e->alpha,
+                     e->beta,
+                     e->activation,
+                     e->alpha_imag,
+                     e->beta_imag};
+    if (t.out.dtype == sum && t.out.cs == 1 && is_usable(t.c, sum, rows) &&
+        is_usable(t.bias, sum, rows))
+        gl_kernels_for(isa, sum)->combine(&t, &row, 1, rows);
     else
-        gl_finish(isa, e, row, 1, 1, rows);
+        gl_finish(isa, &t, row, 1, 1, rows);
 }
 
 static bool only_rounds(const gl_epilogue *e) {

@@ -6,6 +6,9 @@
 
 gl_status gl_cpu_tiny(const gl_cpu_gemm_plan *plan);
 
+/* For a problem that gl_is_small_vector_product accepts. */
+gl_status gl_cpu_times_vector(const gl_gemm_problem *p);
+
 /* `workspace` is null, or has the summary's bytes and starts on a cache line. */
 gl_status gl_cpu_blocked(const gl_cpu_gemm_plan *plan, char *workspace);
 
@@ -24,6 +27,7 @@ gl_status gl_cpu_run_steps(gl_algorithm *algorithm, const void *problem, const g
 static inline gl_status gl_cpu_gemm_in(const gl_cpu_gemm_plan *plan, char *workspace) {
     if (plan->route == GL_CPU_REFERENCE)
         return gl_cpu_reference(&plan->problem, false, plan->threads);
+    if (plan->times_vector) return gl_cpu_times_vector(&plan->problem);
     return plan->route == GL_CPU_TINY ? gl_cpu_tiny(plan) : gl_cpu_blocked(plan, workspace);
 }
 

@@ -12,7 +12,6 @@ enum {
     L1_BLOCK_BYTES = 16 << 10,
     STAGED_BYTES = 8 << 10,    /* of each operand, in a step of tiny matrices through the stack */
     IN_PLACE_BYTES = 64 << 10, /* of each operand, in a step of tiny matrices that needs no stack */
-    SMALL_MATRIX_BYTES = 512 << 10, /* the most that the tiny route multiplies by a vector */
     SKINNY_STEP_K = GL_CPU_STREAMS,
     SKINNY_SUMS_BYTES = 128 << 10, /* rows are followed this far: long runs stream best */
     STREAMED_STEP_K = 256, /* for a kernel that takes GL_CPU_STREAMS terms at a time itself */
@@ -136,21 +135,6 @@ static bool fits_in_a_step(const gl_gemm_problem *p) {
            largest_matrix(p) * sum_size(p) <= STAGED_BYTES;
 }
 
-/* Whether it is a matrix times a vector, with too little work to share or to repay cutting it into
- * blocks. The tiny route reads such a matrix in place, and has stack for the vectors. */
-static bool is_small_vector_product(const gl_gemm_problem *p, const gl_cpu *cpu) {
-    if (p->batch > 1 || gl_min(p->m, p->n) > 1) return false;
-    const gl_matrix *matrix = p->n == 1 ? &p->a : &p->b;
-    int64_t size = sum_size(p), length = gl_max(p->m, p->n);
-    /* Narrow tiles are slow to cross many rows, since they use little of each. */
-    bool along_k = (p->n == 1 ? p->a.cs : p->b.rs) == 1;
-    int64_t most =
-        along_k || cpu->tile_bytes == WIDEST_TILE_BYTES ? SMALL_MATRIX_BYTES : L1_BLOCK_BYTES;
-    return matrix->dtype == gl_dtype_of_sums(p) && length > 1 &&
-           gl_max(length, p->k) * size <= GL_CPU_TINY_BYTES && length * p->k * size <= most &&
-           (matrix->rs == 1 || matrix->cs == 1);
-}
-
 static bool takes_duos(const gl_gemm_problem *p, const gl_cpu *cpu) {
     if (!cpu->with_duos || p->a.dtype != GL_BF16 || p->b.dtype != GL_BF16) return false;
     return cpu->with_duos->amx ? p->k >= GL_AMX_SIDE / 2 && gl_rounds_to_nearest() : p->k > 1;
@@ -167,14 +151,14 @@ static bool passes_large_operand(const gl_gemm_problem *p, const gl_cpu *cpu) {
 
 /* Leaves `p` in the orientation that suits the route. */
 static void choose_route(gl_gemm_problem *p, const gl_cpu *cpu, gl_cpu_gemm_plan *plan) {
+    if (gl_is_small_vector_product(p)) {
+        plan->route = GL_CPU_TINY, plan->times_vector = true;
+        plan->summary.reason = "a small matrix times a vector needs no blocks";
+        return;
+    }
     if (is_tiny(p) || fits_in_a_step(p)) {
         plan->route = GL_CPU_TINY;
         plan->summary.reason = "whole matrices fit in the first-level cache";
-        return;
-    }
-    if (is_small_vector_product(p, cpu)) {
-        plan->route = GL_CPU_TINY;
-        plan->summary.reason = "a small matrix times a vector needs no blocks";
         return;
     }
     int64_t short_side = gl_min(p->m, p->n), step_m = rows_like(p, PACKED_STEP_M);
@@ -444,6 +428,7 @@ gl_status gl_plan_cpu_gemm(const gl_gemm_problem *p, const gl_cpu *cpu, const ch
     bool is_one_task = plan->route == GL_CPU_TINY && q->batch == 1;
     double cycles = is_one_task ? 0 : matrix_cycles(q, cpu) * (double)q->batch;
     plan->threads = gl_threads_for(plan->route == GL_CPU_REFERENCE ? cycles * 16 : cycles, cpu);
+    if (plan->times_vector) return GL_OK;
     if (plan->route == GL_CPU_TINY)
         plan_tiny(q, cpu, plan);
     else if (plan->route != GL_CPU_REFERENCE)

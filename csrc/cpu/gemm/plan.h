@@ -35,6 +35,7 @@ typedef struct {
     bool pack_a, pack_b;      /* copied to scratch in the sum type, not read in place */
     bool a_by_columns;        /* the copy of a is column-major */
     bool streams, short_rows; /* as in gl_block */
+    bool times_vector;        /* see gl_is_small_vector_product, which needs no steps */
     bool prefetches_b;        /* rather than a, whose rows are few */
     bool subtracts;           /* see gl_subtract_in_place */
     const gl_isa *with_duos;  /* null, or packs a and b as duos and multiplies them */
@@ -49,6 +50,18 @@ typedef struct {
 
 /* The name of each route, by which it can be forced, and then null. */
 extern const char *const gl_cpu_gemm_kernels[];
+
+/* Whether it is a matrix times a vector, with too little work to share or to repay cutting it into
+ * blocks. The tiny route reads such a matrix in place, and has stack for the vectors. */
+static inline bool gl_is_small_vector_product(const gl_gemm_problem *p) {
+    enum { MOST_BYTES = 512 << 10 };
+    if (p->batch > 1 || (p->m == 1) == (p->n == 1) || p->k < 2) return false;
+    const gl_matrix *matrix = p->n == 1 ? &p->a : &p->b;
+    int64_t size = gl_dtype_size(matrix->dtype), length = p->m * p->n;
+    return matrix->dtype == gl_dtype_of_sums(p) &&
+           gl_max(length, p->k) * size <= GL_CPU_TINY_BYTES && length * p->k * size <= MOST_BYTES &&
+           (matrix->rs == 1 || matrix->cs == 1);
+}
 
 /* `kernel` is null for the best route, or such a name. GL_BAD_VALUE if that route cannot take the
  * problem. */

@@ -127,11 +127,16 @@ INLINE void TYPED(short_rows_of)(int k, const gl_block *q) {
     }
 }
 
+INLINE bool TYPED(take_short_rows)(bool have_no_gaps, const gl_block *q) {
+    _Static_assert(GL_CPU_SHORT_ROW == 3, "the lengths below cover it");
+    if (have_no_gaps && q->k == 2) return TYPED(short_rows_of)(2, q), true;
+    if (have_no_gaps && q->k == 3) return TYPED(short_rows_of)(3, q), true;
+    return false;
+}
+
 OUTLINE void TYPED(short_rows)(const gl_block *block) {
     const gl_block q = *block;
-    _Static_assert(GL_CPU_SHORT_ROW == 3, "the lengths below cover it");
-    if (q.k == 2) TYPED(short_rows_of)(2, &q);
-    if (q.k == 3) TYPED(short_rows_of)(3, &q);
+    TYPED(take_short_rows)(true, &q);
 }
 
 /* Where rows are short, adding up their lanes is most of the work, and costs less for more rows. */

@@ -46,6 +46,17 @@ typedef struct {
     gl_region next;      /* prefetched a cache line at a time among the multiply-adds */
 } gl_block;
 
+/* y = alpha * a x, all in one sum type, which may be complex. The vectors are contiguous. So are
+ * the m x k matrix's columns or else its rows, which are `pitch` elements apart. */
+typedef struct {
+    const void *a, *x;
+    void *y;
+    int64_t m, k, pitch;
+    double alpha;
+    bool by_columns, is_complex, conj_a, conj_x;
+    bool real_x; /* as in gl_block */
+} gl_vector_block;
+
 /* Part of some rows of a symmetric matrix, with `a` at element (row, col). Vector v of x and of
  * y starts at element v * pitch. Everything is in the sum type, and contiguous along a row. `col`
  * starts a register, and each y has room to the end of its last one. */
@@ -73,6 +84,8 @@ typedef struct {
 
     /* Needs contiguous rows of a and columns of b. Beside float32, a may have 16 bits. */
     void (*dot)(const gl_block *block);
+
+    void (*times_vector)(const gl_vector_block *block);
 
     /* The epilogue of one matrix, all of whose operands are in the sum type. Column strides are 1,
      * or 0 in a real c and bias. `e->out` may be `sums`. */

@@ -39,12 +39,12 @@ const gl_isa ISA = {
     .f32.multiply = multiply_f32,
     .f64.multiply = multiply_f64,
 #else
-    .f32 = {multiply_f32, dot_f32, combine_f32, strip_f32, score_f32, score_two_f32,
-            standardise_f32, sift_f32, substitute_f32, substitute_one_f32, cholesky_f32, lu_f32,
-            exchange_f32},
-    .f64 = {multiply_f64, dot_f64, combine_f64, strip_f64, score_f64, score_two_f64,
-            standardise_f64, sift_f64, substitute_f64, substitute_one_f64, cholesky_f64, lu_f64,
-            exchange_f64},
+    .f32 = {multiply_f32, dot_f32, times_vector_f32, combine_f32, strip_f32, score_f32,
+            score_two_f32, standardise_f32, sift_f32, substitute_f32, substitute_one_f32,
+            cholesky_f32, lu_f32, exchange_f32},
+    .f64 = {multiply_f64, dot_f64, times_vector_f64, combine_f64, strip_f64, score_f64,
+            score_two_f64, standardise_f64, sift_f64, substitute_f64, substitute_one_f64,
+            cholesky_f64, lu_f64, exchange_f64},
     .convert = convert,
     .softmax = softmax,
 #endif

@@ -81,6 +81,7 @@ INLINE real TYPED(add_lanes)(vec x) {
 #include "cpu/simd/score.h"
 #include "cpu/simd/strip.h"
 #include "cpu/simd/substitute.h"
+#include "cpu/simd/times_vector.h"
 #endif
 
 #undef LANES

@@ -28,6 +28,10 @@ static bool is_loadable(const gl_gemm_problem *p) {
     return (p->a.dtype == sum || sum == GL_F32) && (p->a.cs == 1 || p->a.rs == 1);
 }
 
+bool gl_is_small_symv(const gl_gemm_problem *p) {
+    return p->n == 1 && p->m < AT_ONCE_ROWS && is_loadable(p);
+}
+
 void gl_plan_cpu_symv(const gl_gemm_problem *p, const gl_cpu *cpu, const char *kernel,
                       gl_cpu_symv_plan *plan) {
     bool reference = kernel && strcmp(kernel, "reference") == 0;
@@ -36,9 +40,8 @@ void gl_plan_cpu_symv(const gl_gemm_problem *p, const gl_cpu *cpu, const char *k
         .summary.reason = kernel ? "asked for by name"
                                  : "each strip of the triangle is read once and used both ways",
         .reference = reference,
-        .at_once = !reference && p->n == 1 && p->m < AT_ONCE_ROWS && is_loadable(p),
     };
-    if (plan->at_once) return;
+    if (!reference && gl_is_small_symv(p)) return;
     int64_t size = gl_dtype_size(gl_gemm_sum_dtype(p)), vectors = gl_min(p->n, PASS_VECTORS);
     double cycles = (double)p->m * (double)p->m * (double)(size * (vectors + 3)) / 64;
     plan->threads = gl_threads_for(cycles, cpu);
@@ -119,7 +122,7 @@ static bool is_upper(gl_matrix a) {
     return a.cs == 1 || (a.rs != 1 && gl_abs(a.cs) <= gl_abs(a.rs));
 }
 
-static gl_status run_at_once(const gl_gemm_problem *p) {
+gl_status gl_cpu_small_symv(const gl_gemm_problem *p) {
     _Alignas(64) char x[AT_ONCE_ROWS * sizeof(double)], y[sizeof x];
     const gl_isa *isa = gl_isa_in_force();
     gl_dtype sum = gl_gemm_sum_dtype(p);
@@ -178,5 +181,5 @@ static gl_status run_in_bands(const gl_gemm_problem *p, const gl_cpu_symv_plan *
 
 gl_status gl_cpu_symv(const gl_gemm_problem *p, const gl_cpu_symv_plan *plan) {
     if (plan->reference) return gl_cpu_reference(p, true, plan->threads);
-    return plan->at_once ? run_at_once(p) : run_in_bands(p, plan);
+    return gl_is_small_symv(p) ? gl_cpu_small_symv(p) : run_in_bands(p, plan);
 }
