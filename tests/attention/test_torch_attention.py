@@ -1,10 +1,12 @@
 """gemmlet.torch.scaled_dot_product_attention, against the function that it is named after."""
 
+import contextlib
 import copy
 import io
 
 import pytest
 
+import gemmlet as gl
 from support.attention import DATA, Case, assert_within, expected
 
 torch = pytest.importorskip("torch")
@@ -83,10 +85,14 @@ def test_values_and_gradients(tensors, always, case):
 
 @pytest.mark.parametrize("data", DATA)
 @pytest.mark.parametrize("causal", [False, True])
-def test_errors_are_about_pytorchs_or_less(tensors, always, data, causal):
-    """A few rows may make most of a head's error, so the heads' ratios are averaged."""
+def test_errors_are_about_pytorchs_or_less(tensors, always, device, data, causal):
+    """A few rows may make most of a head's error, so the heads' ratios are averaged. A GPU without
+    the fused kernels may multiply with SGEMM, so it is held to PyTorch's route that does too."""
     case = Case((1, 6, 600, 64), causal=causal, data=data)
-    results = [derive(calling(function, case), *tensors(case)) for function in (ours, theirs)]
+    results = [derive(calling(ours, case), *tensors(case))]
+    is_blocked = device == "cuda" and gl.device_info(device).capability != (9, 0)
+    with sdpa_kernel(SDPBackend.MATH) if is_blocked else contextlib.nullcontext():
+        results.append(derive(calling(theirs, case), *tensors(case)))
     for x, y, (value, _) in zip(*results, expected(*case.arrays(), **case.options), strict=True):
         error, their_error = ((z - torch.tensor(value)).norm(dim=(2, 3)) + 1e-99 for z in (x, y))
         assert (error / their_error).log().mean().exp() <= 1.25

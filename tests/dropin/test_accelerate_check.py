@@ -193,4 +193,6 @@ def test_products_on_a_gpu(torch):
     assert all(map(torch.equal, found, expected)) and counts(on) == (3, 0), on.report()
     gl.testing.assert_gemm_close(captured, a[:100], b)
     differences = [float(figures[-1]) for figures in checks(on.report()).values()]
-    assert len(differences) == 2 and all(0 < x < 1e-5 for x in differences), on.report()
+    assert len(differences) == 2 and all(x < 1e-5 for x in differences), on.report()
+    if gl.device_info("cuda").capability == (9, 0):  # another card may give both to cuBLAS
+        assert min(differences) > 0, on.report()

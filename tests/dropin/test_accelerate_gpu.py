@@ -48,7 +48,7 @@ def losses_in_training(torch, steps):
     return torch.stack(losses).cpu().numpy()
 
 
-def test_training_follows_the_same_path(torch):
+def test_training_follows_the_same_path(torch, pools):
     unchanged = losses_in_training(torch, 200)
     with gl.accelerate(always=True) as on:
         accelerated = losses_in_training(torch, 200)
@@ -151,7 +151,8 @@ def test_what_cublas_does_as_fast_keeps_its_bits(torch, dtype, monkeypatch):
     x = torch.randn(1024, 1024, device="cuda", dtype=getattr(torch, dtype, torch.float32))
 
     def products():
-        return x @ x, torch.nn.functional.linear(x, x, x[0]), x.clone().addmm_(x, x)
+        weight = x.clone()  # or it would be a symmetric product, which may gain
+        return x @ x, torch.nn.functional.linear(x, weight, x[0]), x.clone().addmm_(x, x)
 
     expected = products()
     with gl.accelerate() as on:
