@@ -3,19 +3,13 @@
 #include <math.h>
 
 #include "core/panel.h"
+#include "cuda/nearest/plan_time.h"
 
 static const int64_t USEFUL_BYTES = 1 << 30; /* larger panels are no faster */
 static const int64_t MAX_SIDE = 1 << 28;     /* the kernels count in 32 bits */
 static const int64_t MAX_FILTERED_WIDTH = 1 << 16, MIN_FILTERED_WIDTH = 3;
-static const double MIN_FILTERED_WORK = 2e8, MIN_TILED_WORK = 1e6, MIN_SORTED_WORK = 2e5;
-/* Ranking takes as long for each neighbour as sorting does for so many terms, however few the
- * queries. */
-static const double NEIGHBOUR_WORK = 1e6;
 enum {
     MOST_SPAN_TILES = 16,
-    PASS_TERMS = 32,    /* what selecting costs for each score */
-    LEAST_SORTED = 32,  /* neighbours */
-    SORTED_SHARE = 128, /* sorting pays if at least one point in so many is wanted */
     LARGEST_TEAM = 64,
     TEAM_SHARE = 8192,  /* the least scores for a block of a team, to repay its barriers */
     SHARED_ITEMS = 1900 /* what 48 KiB has room for beside the counts */
@@ -28,25 +22,8 @@ static const char *const reasons[] = {
     "a float16 product rules out most points, and the rest are scored",
     "a float16 product rules out most points, and the rest are scored",
     "with so few queries, columns or points, scoring them all is fastest",
-    "k is large, so every score is stored, and the best are sorted",
+    "k is large or the points are few, so every score is stored, and the best are sorted",
     "there is too little work, or too little memory, for a faster way"};
-
-static gl_nearest_route fastest_route(const gl_nearest_problem *p, const gl_gpu *gpu) {
-    double work = (double)p->q * (double)p->n * (double)p->d;
-    if (p->k > GL_MOST_RANKED) return GL_BY_SORT;
-    double slowdown = p->scores.dtype == GL_F64 ? 2 * gpu->float64_slowdown : 1;
-    bool filters = (double)p->q * slowdown > 2 * GL_FEW_QUERIES &&
-                   work * slowdown >= MIN_FILTERED_WORK && p->d >= MIN_FILTERED_WIDTH &&
-                   p->d <= MAX_FILTERED_WIDTH && p->n >= 2 * p->k * GL_TILE_SLOTS;
-    double extra = (double)p->q * (double)p->n * (PASS_TERMS + filters * slowdown * (double)p->d);
-    if (p->k >= LEAST_SORTED && work >= MIN_SORTED_WORK &&
-        (p->n <= SORTED_SHARE * p->k || extra <= NEIGHBOUR_WORK * (double)p->k))
-        return GL_BY_SORT;
-    if (filters) return GL_BY_FILTER;
-    bool is_small =
-        p->k > 1 ? p->n <= 2 * p->k * GL_SHORTEST_RUN : work < MIN_TILED_WORK && p->n <= 1024;
-    return is_small ? GL_BY_REFERENCE : GL_BY_EXHAUSTIVE;
-}
 
 static int power_of_two_near(double x, int least, int most) {
     int power = least;
@@ -153,10 +130,39 @@ static bool fit_panels(const gl_nearest_problem *p, double limit, gl_nearest_pla
     }
 }
 
-gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const char *kernel,
-                          gl_nearest_plan *plan, gl_summary *summary) {
+static bool may_filter(const gl_nearest_problem *p) {
+    return p->d >= MIN_FILTERED_WIDTH && p->d <= MAX_FILTERED_WIDTH &&
+           p->n >= 2 * p->k * GL_TILE_SLOTS;
+}
+
+/* Later tiles of points have few that beat the results so far, so all the points are judged as one
+ * search. */
+static gl_nearest_route fastest_route(const gl_nearest_problem *tile, int64_t all_points,
+                                      const gl_gpu *gpu, double limit) {
+    gl_nearest_problem whole = *tile, *p = &whole;
+    whole.n = all_points;
+    static const gl_nearest_route routes[] = {GL_BY_REFERENCE, GL_BY_EXHAUSTIVE, GL_BY_SORT,
+                                              GL_BY_FILTER};
+    gl_nearest_route best = GL_BY_SORT;
+    double least = INFINITY, bytes[2];
+    for (int i = 0; i < 3 + may_filter(tile) && p->k <= GL_MOST_RANKED; i++) {
+        gl_nearest_plan plan = {routes[i], gl_min(p->q, MAX_SIDE), gl_min(p->n, MAX_SIDE),
+                                .multiprocessors = gpu->multiprocessors};
+        choose_sizes(p, &plan);
+        lay_out(p, &plan, 0, &(gl_nearest_panel){0}, bytes);
+        double time = gl_nearest_microseconds(p, &plan, fmax(bytes[1] / fmax(limit, 1), 1), gpu);
+        /* Sorting takes much memory, and data may defeat the filter. */
+        if (time * (i < 2 ? 1 : 1.05) < least) least = time, best = routes[i];
+    }
+    return best;
+}
+
+gl_status gl_plan_nearest(const gl_nearest_problem *p, int64_t all_points, const gl_gpu *gpu,
+                          const char *kernel, gl_nearest_plan *plan, gl_summary *summary) {
+    double limit = fmin((double)gpu->memory_limit, fmax((double)USEFUL_BYTES, 256 * (double)p->k));
     int named = kernel ? gl_find_name(gl_gpu_nearest_kernels, kernel) : -1;
-    *plan = (gl_nearest_plan){.route = kernel ? (gl_nearest_route)named : fastest_route(p, gpu),
+    *plan = (gl_nearest_plan){.route = kernel ? (gl_nearest_route)named
+                                              : fastest_route(p, all_points, gpu, limit),
                               .multiprocessors = gpu->multiprocessors};
     if (plan->route == GL_BY_FILTER && !gpu->has_wgmma) plan->route = GL_BY_PORTABLE_FILTER;
     if (plan->route < GL_BY_EXHAUSTIVE && p->d > MAX_FILTERED_WIDTH)
@@ -165,8 +171,7 @@ gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const 
     if (plan->route != GL_BY_SORT && p->k > GL_MOST_RANKED)
         return GL_FAIL(GL_BAD_VALUE, "kernel '%s' takes a k of at most %d; use kernel='auto'",
                        kernel, GL_MOST_RANKED);
-    double useful = fmax((double)USEFUL_BYTES, 256 * (double)p->k);
-    while (p->k > MAX_SIDE || !fit_panels(p, fmin((double)gpu->memory_limit, useful), plan)) {
+    while (p->k > MAX_SIDE || !fit_panels(p, limit, plan)) {
         if (p->k > GL_MOST_RANKED) return GL_NO_MEMORY;
         if (kernel)
             return GL_FAIL(GL_BAD_VALUE,

@@ -79,9 +79,9 @@ extern const char *const gl_gpu_nearest_kernels[]; /* the name of each route, an
 
 /* `kernel` is null for the fastest route. GL_BAD_VALUE if the memory limit has no room for the one
  * named, and GL_NO_MEMORY if k is so large that only sorting would do, and it has none for that.
- * The plan also serves any part of the problem. */
-gl_status gl_plan_nearest(const gl_nearest_problem *p, const gl_gpu *gpu, const char *kernel,
-                          gl_nearest_plan *plan, gl_summary *summary);
+ * The plan also serves any part of the problem, which may itself have a tile of `all_points`. */
+gl_status gl_plan_nearest(const gl_nearest_problem *p, int64_t all_points, const gl_gpu *gpu,
+                          const char *kernel, gl_nearest_plan *plan, gl_summary *summary);
 
 /* The panel from query i and point j on. What belongs to its points stays put as i changes. */
 gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_nearest_plan *plan,

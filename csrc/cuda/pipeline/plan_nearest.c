@@ -50,7 +50,7 @@ gl_status gl_plan_nearest_tiling(const gl_nearest_problem *p, const gl_gpu_job *
         return GL_NO_MEMORY;
     gpu.memory_limit -= t->bytes;
     gl_nearest_problem tile = gl_nearest_block(p, 0, 0, t->q, t->n);
-    GL_TRY(gl_plan_nearest(&tile, &gpu, job->kernel, &t->search, summary));
+    GL_TRY(gl_plan_nearest(&tile, p->n, &gpu, job->kernel, &t->search, summary));
     summary->workspace_bytes = t->bytes += t->search.workspace_bytes;
     summary->copies = job->on_host;
     return GL_OK;
