@@ -33,6 +33,7 @@ static void test_routes(void) {
     CHECK(takes("exhaustive", search(GL_F32, 10000, 1000000, 2, 10), hopper));
     CHECK(takes("filter", search(GL_F32, 10000, 1000000, 3, 10), hopper));
     CHECK(takes("reference", search(GL_F32, 2, 68, 807, 2), hopper));
+    CHECK(takes("exhaustive", search(GL_F32, 3, 7000000, 3, 1), hopper));
     CHECK(takes("sort", search(GL_F32, 50000, 73, 802, 15), hopper));
     CHECK(takes("sort", search(GL_F32, 1, 1000000, 128, 1000), hopper));
     CHECK(takes("filter", search(GL_F32, 10000, 1000000, 128, 1000), hopper));

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "core/panel.h"
-#include "cuda/nearest/plan_time.h"
 
 static const int64_t USEFUL_BYTES = 1 << 30; /* larger panels are no faster */
 static const int64_t MAX_SIDE = 1 << 28;     /* the kernels count in 32 bits */

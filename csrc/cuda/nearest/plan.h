@@ -83,6 +83,10 @@ extern const char *const gl_gpu_nearest_kernels[]; /* the name of each route, an
 gl_status gl_plan_nearest(const gl_nearest_problem *p, int64_t all_points, const gl_gpu *gpu,
                           const char *kernel, gl_nearest_plan *plan, gl_summary *summary);
 
+/* `plan` has the route and sizes for the whole problem, which memory cuts into so many `panels`. */
+double gl_nearest_microseconds(const gl_nearest_problem *p, const gl_nearest_plan *plan,
+                               double panels, const gl_gpu *gpu);
+
 /* The panel from query i and point j on. What belongs to its points stays put as i changes. */
 gl_nearest_panel gl_nearest_panel_at(const gl_nearest_problem *p, const gl_nearest_plan *plan,
                                      int64_t i, int64_t j, char *workspace);

@@ -1,4 +1,5 @@
-#include "cuda/nearest/plan_time.h"
+/* What a search is predicted to take, for choosing its route. */
+#include "cuda/nearest/plan.h"
 
 #include <math.h>
 
@@ -13,18 +14,18 @@ typedef struct {
     } all; /* the work that the multiprocessors share */
 } costs;
 
-/* Fitted by least squares to the logarithms of each route's times on an H200, for 2000 random
+/* Fitted by least squares to the logarithms of each route's times on an H200, for 3000 random
  * searches of normal data. They serve only to compare routes. */
 enum { FITTED_MULTIPROCESSORS = 132 };
 static const costs fitted[] = {
-    [GL_BY_FILTER] = {{34, 0.043, 0.00015, 0.00018, 0.0013, 1.5, 4},
-                      {3.8e-7, 1e-8, 6.5e-8, 0.00032, 7.7e-5, 2.5e-6, 9.7e-6}},
-    [GL_BY_EXHAUSTIVE] = {{14, 0.063, 6.9e-5, 7.5e-5, 0.0039, 1.2, 3.9},
-                          {1.8e-7, 7e-8, 1.2e-6, 0, 0.00011, 9.2e-7, 9.6e-6}},
-    [GL_BY_SORT] = {{21, 0.041, 0.0012, 0, 0.00045, 0, 3.4},
-                    {2.4e-7, 5.7e-8, 8.6e-6, 0.0053, 0, 0, 2.2e-6}},
-    [GL_BY_REFERENCE] = {{11, 0.018, 0.0024, 0.0001, 0.003, 0, 2.9},
-                         {2e-6, 0, 0, 0.0011, 2.2e-5, 7.6e-7, 1.5e-5}},
+    [GL_BY_FILTER] = {{34, 0.044, 0.00015, 0.00018, 0.0012, 1.7, 3.9},
+                      {4.1e-7, 7.9e-9, 1.9e-7, 0.00034, 6.6e-5, 2.4e-6, 1e-5}},
+    [GL_BY_EXHAUSTIVE] = {{15, 0.063, 4.9e-5, 7.7e-5, 0.0039, 1.2, 4.2},
+                          {1.6e-7, 7e-8, 1.3e-6, 0, 0.00012, 9.6e-7, 9.3e-6}},
+    [GL_BY_SORT] = {{21, 0.042, 0.00081, 0, 0.00033, 0.054, 3.7},
+                    {1.8e-7, 6e-8, 8.1e-6, 0.0054, 0, 0, 2.4e-6}},
+    [GL_BY_REFERENCE] = {{11, 0.018, 0.0024, 0.0001, 0.0027, 0, 2.8},
+                         {1.9e-6, 0, 0, 0.0011, 2.4e-5, 7.6e-7, 1.4e-5}},
 };
 
 /* For each query. The filter scores all of a bin that two candidates share. */
@@ -61,10 +62,11 @@ double gl_nearest_microseconds(const gl_nearest_problem *p, const gl_nearest_pla
     double ranking = k * log2(1 + k) * log2(1 + n / k);
     double bytes = (q + n) * (double)(p->d * gl_dtype_size(p->points.dtype)) * (1 + is_cosine);
 
+    double share = plan->team > 1 ? 2 * n / plan->team : n; /* a team is half as efficient */
     double launches = c->one.start + c->one.column * columns + c->one.round * log2(k) +
                       c->one.norms * is_cosine * (1 + columns / 150);
-    double latency = c->one.point * n / plan->team + c->one.scored_column * scored_columns +
-                     c->one.ranking * ranking;
+    double latency =
+        c->one.point * share + c->one.scored_column * scored_columns + c->one.ranking * ranking;
     double work = c->all.byte * bytes +
                   c->all.term * terms_of_tiles(p, plan->route, d * slowdown, gpu) +
                   q * (c->all.query + c->all.pair * n + c->all.scored * scored +
