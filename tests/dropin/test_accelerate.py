@@ -80,7 +80,7 @@ def test_numpys_batches_and_contractions():
 
 
 @pytest.mark.parametrize("always", [False, True])
-def test_a_large_product_goes_to_a_gpu_or_says_why_not(always):
+def test_a_large_product_goes_to_a_gpu_or_says_why_not(always, pools):
     a, b = integers((1024, 2048), seed=1), integers((2048, 1024), seed=2)
     expected = a.astype("f8") @ b.astype("f8")
     with gl.accelerate(always=always) as on:
