@@ -7,7 +7,7 @@ import pytest
 
 import gemmlet as gl
 from support.driver import green_stream
-from support.operands import assert_equal, bits, exact, integers, normal, put
+from support.operands import assert_equal, assert_within, bits, exact, integers, normal, put
 from support.targets import skip_if_absent
 
 pytestmark = pytest.mark.gpu
@@ -28,14 +28,6 @@ def gemm(kernel):
         return gl.gemm(put(a, "cuda"), put(b, "cuda"), kernel=kernel, **keywords).numpy()
 
     return multiply
-
-
-def assert_within(result, a, b, roundings):
-    """Every element is within `roundings` u |A||B|, and the underflow of a few k splits."""
-    __tracebackhide__ = True
-    a, b = exact(a), exact(b)
-    error = np.abs(exact(result) - a @ b)
-    np.testing.assert_array_less(error, roundings * U * (np.abs(a) @ np.abs(b)) + 2.0**-146)
 
 
 # The largest errors in docs/accuracy.md, in units of U |A||B|, at k = 64 and at k = 4096.

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import gemmlet as gl
-from support.operands import assert_equal, exact, normal, put
+from support.operands import assert_equal, assert_within, exact, normal, put
 from support.targets import skip_if_absent
 
 pytestmark = pytest.mark.gpu
 
-U = 2.0**-24
 # On Hopper: small tiles; several for a block; large ones; narrow ones; split-K reduced in a
 # cluster; and split-K reduced by a second kernel.
 SHAPES = [
@@ -37,11 +36,10 @@ def products(a, b):
     yield transposed.numpy().swapaxes(1, 2)
 
 
-def assert_within(a, b, roundings):
+def assert_products_within(a, b, roundings):
     __tracebackhide__ = True
-    expected, scale = exact(a) @ exact(b), abs(exact(a)) @ abs(exact(b))
     for result in products(a, b):
-        np.testing.assert_array_less(abs(result - expected), roundings * U * scale + 2.0**-146)
+        assert_within(result, a, b, roundings)
 
 
 def test_these_shapes_try_two_parts(factors):
@@ -57,7 +55,7 @@ def test_a_later_element_may_be_far_larger(factors, size):
         count = x.size // 30_000 + 2
         x[tuple(rng.integers(0, side, count) for side in x.shape)] = size**0.6
     a[-1, -1, -1] = a[0, 0, 32] = size
-    assert_within(a, b, 32)
+    assert_products_within(a, b, 32)
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan])
@@ -75,26 +73,26 @@ def test_small_rows_and_columns_keep_their_digits(factors, size):
     a, b = factors
     a[:, -1] *= size
     b[::2, :, 0] *= size
-    assert_within(a, b, 8)
+    assert_products_within(a, b, 8)
 
 
 def test_tiny_terms_count_where_the_first_are_zero(factors):
     a, b = factors
     a[:, 5, :32], a[:, 5, 32:] = 0, 1e-9 * a[:, 5, 32:]
-    assert_within(a, b, 8)
+    assert_products_within(a, b, 8)
 
 
 @pytest.mark.parametrize("size", [1e-5, 1e-7, 1e-9])
 def test_later_elements_may_underflow_beside_large_ones(factors, size):
     a, b = factors
     a[:, :, 32:], b[:, 32:] = size * (1 + 1e-3 * a[:, :, 32:]), 30 + b[:, 32:]
-    assert_within(a, b, 16 + min(a.shape[2], 1000) / 16)
+    assert_products_within(a, b, 16 + min(a.shape[2], 1000) / 16)
 
 
 @pytest.mark.parametrize(("left", "right"), [(-38, -38), (36, 36), (-38, 36), (60, -60), (-60, 0)])
 def test_any_scale(factors, left, right):
     a, b = factors
-    assert_within(np.ldexp(a, left), np.ldexp(b, right), 8)
+    assert_products_within(np.ldexp(a, left), np.ldexp(b, right), 8)
 
 
 def test_a_selection_with_fractions_on_both_sides_is_exact(factors):

@@ -82,9 +82,7 @@ def test_pytorch_on_singular_and_indefinite_matrices(torch, shape):
 
 @pytest.mark.large
 @pytest.mark.parametrize("shape", [(50_000, 6, 6), (6000, 6000)])
-def test_long_stacks_and_large_matrices_are_taken_unasked(torch, shape):
-    if gl.device_info("cuda").capability != (9, 0):
-        pytest.skip("the gains were measured on Hopper")
+def test_long_stacks_and_large_matrices_are_taken_unasked(torch, hopper, shape):
     b = torch.tensor(normal(shape), device="cuda") / shape[-1]
     a = b + b.mT + 3 * torch.eye(shape[-1], device="cuda")
     with gl.accelerate() as on:

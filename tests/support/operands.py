@@ -63,6 +63,14 @@ def bits(array):
     return array.view(f"u{array.itemsize}")
 
 
+def assert_within(result, a, b, roundings):
+    """Every element is within `roundings` 2^-24 |A||B|, and the underflow of a few k splits."""
+    __tracebackhide__ = True
+    a, b = exact(a), exact(b)
+    error = np.abs(exact(result) - a @ b)
+    np.testing.assert_array_less(error, roundings * 2.0**-24 * (np.abs(a) @ np.abs(b)) + 2.0**-146)
+
+
 def assert_equal(result, expected):
     """Equal shapes and values. A NaN passes only where one is expected."""
     __tracebackhide__ = True
